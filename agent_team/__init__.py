@@ -1,0 +1,1 @@
+"""EAT: evolving teams of coding agents that improve a program against a fixed eval."""

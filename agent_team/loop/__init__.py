@@ -1,0 +1,1 @@
+"""The loop, and the workers and strategies that it drives."""

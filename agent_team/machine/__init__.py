@@ -1,0 +1,1 @@
+"""The edges: git, checkouts, process trees, isolation and leases."""

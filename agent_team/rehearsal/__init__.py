@@ -1,0 +1,1 @@
+"""The scripted model server behind `eat demo` and the tests."""

@@ -1,0 +1,1 @@
+"""What a person reads about a run, derived from its journal."""

@@ -1,0 +1,1 @@
+"""Wiring a run together, and controlling it from outside."""

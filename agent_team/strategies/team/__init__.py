@@ -1,0 +1,1 @@
+"""Supervised teams: the supervisor, the team config and the phases."""

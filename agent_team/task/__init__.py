@@ -1,0 +1,1 @@
+"""The task's eat/ folder: reading it, its path rules and scaffolding."""

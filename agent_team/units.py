@@ -1,0 +1,69 @@
+"""Durations, dollars and percentages, as people type and read them."""
+
+import math
+import re
+
+_NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)"
+_DURATION_PART = re.compile(rf"({_NUMBER})\s*([a-z]+)\.?(?:\s*,|\s+and\b)?\s*", re.ASCII)
+_SECONDS = {
+    name: seconds
+    for seconds, names in {
+        1: "s sec secs second seconds",
+        60: "m min mins minute minutes",
+        3600: "h hr hrs hour hours",
+        86400: "d day days",
+    }.items()
+    for name in names.split()
+}
+_DOLLARS = re.compile(
+    rf"(?:us\$|usd|\$)?\s*([1-9]\d{{0,2}}(?:,\d{{3}})+(?:\.\d*)?|{_NUMBER}(?:e[+-]?\d+)?)"
+    r"\s*(?:usd|dollars?|\$)?",
+    re.ASCII,
+)
+
+
+def parse_duration(text: str, *, bare_unit: float = 1) -> float:
+    """Seconds in `90s`, `1.5h` or `1 hour 30 min`. A bare number counts `bare_unit` seconds each."""
+    cleaned = " ".join(text.lower().split())
+    if re.fullmatch(_NUMBER, cleaned, re.ASCII):
+        seconds = float(cleaned) * bare_unit
+    else:
+        parts = _DURATION_PART.findall(cleaned)
+        readable = parts and not _DURATION_PART.sub("", cleaned) and all(u in _SECONDS for _, u in parts)
+        seconds = sum(float(number) * _SECONDS[unit] for number, unit in parts) if readable else math.nan
+    if not math.isfinite(seconds):
+        raise ValueError(f"{text!r} is not a duration; write it like 90s, 45 minutes or 1.5h")
+    return seconds
+
+
+def parse_dollars(text: str) -> float:
+    """Dollars in `200`, `$200.50` or `1,000 USD`. Never negative; `200,50` is refused as ambiguous."""
+    match = _DOLLARS.fullmatch(" ".join(text.lower().split()))
+    dollars = float(match[1].replace(",", "")) if match else math.nan
+    if not math.isfinite(dollars):
+        raise ValueError(f"{text!r} is not an amount of dollars; write it like 200 or $200.50")
+    return dollars
+
+
+def parse_fraction(text: str) -> float:
+    """The fraction in `0.5%` or `0.005`."""
+    match = re.fullmatch(rf"({_NUMBER}(?:e[+-]?\d+)?)\s*(%?)", text.strip().lower(), re.ASCII)
+    if not match or not math.isfinite(float(match[1])):
+        raise ValueError(f"{text!r} is not a percentage; write it like 0.5%")
+    return float(match[1]) / (100 if match[2] else 1)
+
+
+def show_duration(seconds: float) -> str:
+    if seconds < 10:
+        return f"{seconds:.1f} s"
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def show_dollars(dollars: float) -> str:
+    return f"${dollars:,.2f}"
+
+
+def show_score(score: float | None) -> str:
+    return "none" if score is None else f"{score:.6g}"
