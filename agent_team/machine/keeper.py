@@ -1,0 +1,144 @@
+"""The watchdog: runs one command and sees to it that none of its descendants outlives it.
+
+It is a script, started once for each agent, eval and hook. It ends the whole tree when the command
+exits, when it is told to (SIGTERM, or SIGUSR1 for a short grace), and when the harness dies. On
+Linux it adopts orphans, so `setsid` and double forks stay in its tree; elsewhere it finds them by a
+variable that they inherit.
+"""
+
+import contextlib
+import ctypes
+import json
+import os
+import select
+import signal
+import sys
+import time
+
+ORDERS = "EAT_KEEPER"
+MARK = "EAT_KEPT_BY"
+SHORT_GRACE = 2.0
+CLEANUP_LIMIT = 120.0
+_LINUX = sys.platform == "linux"
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+
+
+def marked(prefix: str) -> list[int]:
+    """The processes that were started under a keeper whose mark begins with `prefix`."""
+    import psutil
+
+    found = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error, OSError):
+            if process.environ().get(MARK, "").startswith(prefix) and process.pid != os.getpid():
+                found.append(process.pid)
+    return found
+
+
+def send(pids: list[int], signum: int) -> None:
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, signum)
+
+
+class Keeper:
+    def __init__(self, parent: int, grace: float, mark: str) -> None:
+        self.parent, self.grace, self.mark = parent, grace, mark
+        self.told: set[int] = set()
+        self.statuses: dict[int, int] = {}
+        self.wake, write_end = os.pipe()
+        os.set_blocking(write_end, False)
+        signal.set_wakeup_fd(write_end, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        for signum in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1):
+            signal.signal(signum, lambda number, _: self.told.add(number))
+
+    def orphaned(self) -> bool:
+        return os.getppid() != self.parent
+
+    def start(self, command: list[str], env: dict[str, str]) -> int:
+        if pid := os.fork():
+            return pid
+        try:
+            _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+            os.setsid()  # so that the command's `kill 0` can't reach its keeper
+            for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+                signal.signal(ignored_by_python, signal.SIG_DFL)
+            os.execvpe(command[0], command, env)
+        except OSError as error:
+            os.write(2, f"cannot run {command[0]}: {error}\n".encode(errors="replace"))
+        finally:
+            os._exit(127)
+
+    def nap(self, seconds: float) -> None:
+        if select.select([self.wake], [], [], seconds)[0]:
+            os.read(self.wake, 4096)
+
+    def reap(self) -> bool:
+        """Collect exit codes, and say whether any child is left."""
+        try:
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                self.statuses[ended[0]] = os.waitstatus_to_exitcode(ended[1])
+        except ChildProcessError:
+            return False
+        return True
+
+    def alive(self, spare: str = "") -> list[int]:
+        if not self.reap() and _LINUX:
+            return []
+        import psutil
+
+        found = [] if _LINUX else marked(self.mark)
+        for process in psutil.Process().children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                if process.name() != spare:
+                    found.append(process.pid)
+        return found
+
+    def end_all(self) -> None:
+        # bubblewrap would answer SIGTERM by killing its whole namespace, with no grace.
+        send(self.alive(spare="bwrap"), signal.SIGTERM)
+        began = time.monotonic()
+        while left := self.alive():
+            hurried = signal.SIGUSR1 in self.told or self.orphaned()
+            if time.monotonic() - began >= (min(self.grace, SHORT_GRACE) if hurried else self.grace):
+                send(left, signal.SIGKILL)
+            self.nap(0.05)
+
+    def clean_up(self, command: list[str], env: dict[str, str]) -> None:
+        for stream in (1, 2):  # nobody may be left to read them
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+        pid, began = self.start(command, env), time.monotonic()
+        while self.reap() and pid not in self.statuses and time.monotonic() - began < CLEANUP_LIMIT:
+            self.nap(0.25)
+        self.end_all()
+
+
+def _prctl(option: int, value: int) -> None:
+    if _LINUX:
+        ctypes.CDLL(None).prctl(option, int(value), 0, 0, 0)
+
+
+def main() -> int:
+    orders = json.loads(os.environ.pop(ORDERS))
+    env = {name: value for name, value in os.environ.items() if name not in orders["drop"]}
+    env |= orders["env"] | {MARK: orders["mark"]}
+    with contextlib.suppress(PermissionError):
+        os.setsid()  # so that a signal to the harness's group leaves the keeper to do its job
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    keeper = Keeper(orders["parent"], orders["grace"], orders["mark"])
+    if orders["pid_file"]:
+        os.write(os.open(orders["pid_file"], os.O_WRONLY | os.O_CREAT | os.O_TRUNC), b"%d" % os.getpid())
+    pid = keeper.start(orders["command"] + sys.argv[1:], env)
+    while keeper.reap() and pid not in keeper.statuses and not keeper.told and not keeper.orphaned():
+        keeper.nap(0.25)
+    aborted = keeper.statuses.get(pid, -1) < 0
+    keeper.end_all()
+    if aborted and orders["after_abort"]:
+        keeper.clean_up(orders["after_abort"], env)
+    code = keeper.statuses[pid]
+    return code if code >= 0 else 128 - code
+
+
+if __name__ == "__main__":
+    os._exit(main())
