@@ -1,0 +1,161 @@
+"""Reads the value of each setting of a role. A reader raises ValueError, saying what to write instead."""
+
+import re
+from collections.abc import Callable
+
+from pathspec import GitIgnoreSpec
+
+from agent_team.machine.gpus import parse_gpu_list
+from agent_team.strategies.team.config_block import quote
+from agent_team.units import parse_dollars, parse_duration
+
+# A pattern that matches no path, because an empty Owns means "no limit".
+OWNS_NOTHING = ("!*",)
+
+_LONGEST_VALUE = 200
+_UNSET = ("", "-", "\u2014", "n/a", "default", "inherit")
+_ASIDE = re.compile(r"(?<!\S)\([^()]*\)")
+_DASH = re.compile(r" (?:--?|[\u2013\u2014]) |\u2014")
+_LINE = re.compile(r"iter(?:ation)?[ _-]?([0-9]{1,9})(?: ?/ ?([\w-]+))?", re.IGNORECASE | re.ASCII)
+_PATTERN = re.compile(r"`([^`]+)`|\"([^\"]+)\"|'([^']+)'|([^\s,;`]+)")
+
+
+def without_asides(text: str) -> str:
+    return " ".join(_ASIDE.sub(" ", text).split())
+
+
+def bare(text: str) -> str:
+    """`45 minutes` out of ``**45 minutes** (a hard limit) - because ...``."""
+    text = without_asides(text.replace("`", "").replace("*", "").replace("\\_", "_"))
+    return _DASH.split(text, maxsplit=1)[0].strip("\"' ").removesuffix(".")
+
+
+def _short(text: str) -> str:
+    # The remark after a dash is dropped, so a range must not pass for a value and a remark.
+    value = bare(re.sub(r"(?<=[0-9]) [-\u2013\u2014] (?=\$?[0-9])", "-", text))
+    if len(value) > _LONGEST_VALUE:
+        raise ValueError(f"{quote(value)} is too long; give the value alone")
+    return value
+
+
+def _amount(text: str, parse: Callable[[str], float]) -> float | None:
+    value = _short(text).lower().removeprefix("~").removeprefix("up to ").removesuffix(" max")
+    if value in (*_UNSET, "none", "unlimited", "no limit"):
+        return None
+    amount = parse(value)
+    if amount <= 0:
+        raise ValueError(f"{quote(value)} must be more than 0")
+    return amount
+
+
+def read_timeout(text: str) -> float | None:
+    return _amount(text, lambda value: parse_duration(value, bare_unit=60))
+
+
+def read_budget(text: str) -> float | None:
+    return _amount(text.replace("\\$", "$"), parse_dollars)
+
+
+def read_gpus(text: str) -> tuple[int, ...] | None:
+    value = _short(text).lower()
+    if value in ("none", "no", "cpu", "cpu only", "cpu-only", "[]", "n/a"):
+        return ()
+    if value in (*_UNSET, "all", "any"):
+        return None
+    numbers = re.sub(r"gpus?|cuda:|\band\b|[\[\]&]", " ", value.replace("\u2013", "-"))
+    try:
+        if gpus := parse_gpu_list(",".join(numbers.replace(",", " ").split())):
+            return gpus
+    except ValueError:
+        pass
+    raise ValueError(f"{quote(value)} is not a list of GPU numbers; write it like 0, 1 or 0-3, or none")
+
+
+def read_model(text: str) -> str | None:
+    value = _short(text)
+    if value.lower() in _UNSET:
+        return None
+    if " " in value:
+        raise ValueError(f"{quote(value)} is not one name; give the exact name alone, or default")
+    return value
+
+
+def read_agent(text: str) -> str | None:
+    value = _short(text).lower()
+    return "claude" if value in ("claude code", "claude-code", "claude_code") else read_model(value)
+
+
+def read_starts_from(text: str) -> str | None:
+    value = _short(text)
+    if value.lower() in (*_UNSET, "none", "head"):
+        return None
+    if value.lower() in ("best", "eat/best"):
+        return "best"
+    if match := _LINE.fullmatch(value):
+        return f"iter_{int(match[1])}" + (f"/{match[2]}" if match[2] else "")
+    raise ValueError(f"{quote(value)} is not a line of work; write head, best, iter_7 or iter_7/rewriter")
+
+
+def read_owns(text: str) -> tuple[str, ...]:
+    """Patterns, apart by commas or on lines of their own."""
+    word = _DASH.split(without_asides(text), maxsplit=1)[0].lower().removesuffix(".")
+    if word in ("nothing", "no files", "read-only", "read only"):
+        return OWNS_NOTHING
+    if word in (*_UNSET, "none", "all", "any", "everything", "all files"):
+        return OWNS_NOTHING if re.search(r"read.only", text, re.IGNORECASE) else ()
+    return tuple(dict.fromkeys(pattern for line in text.split("\n") for pattern in _patterns(line)))
+
+
+def _patterns(line: str) -> list[str]:
+    listed, *remark = _DASH.split(without_asides(line), maxsplit=1)
+    if remark and re.search(r"[,;] ?(?:`|[\w.*-]+/)", remark[0]):
+        raise ValueError(f"{quote(line)} mixes paths and remarks; list the paths alone, with commas between")
+    patterns: list[str] = []
+    end = 0
+    for match in _PATTERN.finditer(listed):
+        if match[4] == "and":
+            continue
+        if patterns and match[4] and not listed[end : match.start()].strip():
+            raise ValueError(
+                f"{quote(line)} is not a list of paths; put commas between them, "
+                "and backticks around a path with a space"
+            )
+        end = match.end()
+        written = next(group for group in match.groups() if group)
+        if match[4] == "." and patterns:
+            continue  # the full stop after a quoted path
+        if "{" in written:
+            raise ValueError(f"{quote(line)} uses braces, which gitignore patterns lack; list each path")
+        patterns += [_pattern(part.strip()) for part in written.split(",") if part.strip()]
+    return patterns
+
+
+def _pattern(written: str) -> str:
+    negation, path = ("!", written[1:]) if written.startswith("!") else ("", written)
+    if path in (".", "./", "/"):
+        return negation + "**"
+    path = re.sub(r"^(?:\.|\$EAT_ROOT)/", "/", path)
+    if ".." in path.split("/") or path.startswith(("~", "$")):
+        raise ValueError(f"{quote(written)} is not inside the repository; give paths relative to its root")
+    pattern = negation + path.removesuffix(".")
+    try:
+        usable = any(p.include is not None for p in GitIgnoreSpec.from_lines([pattern]).patterns)
+    except (ValueError, re.error):
+        usable = False
+    if not usable:
+        raise ValueError(f"{quote(written)} is not a gitignore-style pattern; write it like src/ or *.cu")
+    return pattern
+
+
+READERS: dict[str, Callable[[str], object]] = {
+    "Timeout": read_timeout,
+    "Owns": read_owns,
+    "GPUs": read_gpus,
+    "Budget": read_budget,
+    "Model": read_model,
+    "Agent": read_agent,
+    "Starts From": read_starts_from,
+    # The original's configs have these two. Here the harness decides both.
+    "Working Directory": str,
+    "Isolation": str,
+}
