@@ -1,0 +1,160 @@
+"""The machine-wide queue for devices: a folder of tickets, each alive while its owner locks it."""
+
+import json
+import os
+import secrets
+import time
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+
+from filelock import BaseFileLock, FileLock, Timeout
+
+from agent_team.errors import EatError
+
+SHARED_FOLDER = Path("/tmp/eat-leases")  # not TMPDIR, which differs between users and between jobs
+ASLEEP_SECONDS = 60  # a waiter that is silent for so long (after Ctrl-Z, say) is passed over until it wakes
+LASTING_SECONDS = 10  # a stranger that goes sooner may be only the tail of the last lease's job
+
+
+@dataclass(frozen=True)
+class Stranger:
+    """Whatever keeps a device busy without a lease."""
+
+    key: str
+    who: str
+    pid: int | None
+    since: float
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """A place in the queue, and then the lease. A device's key is a GPU's UUID, or "cpu"."""
+
+    who: str
+    wanted: tuple[str, ...]
+    count: int
+    holding: tuple[str, ...] = ()
+    strangers: tuple[Stranger, ...] = ()
+    name: str = field(default_factory=lambda: secrets.token_hex(8))
+    pid: int = field(default_factory=os.getpid)
+    arrived: int = field(default_factory=time.monotonic_ns)  # one clock for all processes, never set back
+    since: float = field(default_factory=time.time)
+    awake: float = field(default_factory=time.time)
+
+    def reserved(self, now: float) -> Collection[str]:
+        """What later arrivals must leave alone while this one waits.
+
+        That is all it could use, or a request for several devices would starve. But while strangers make
+        the request impossible, which may last for days, the idle devices go to others.
+        """
+        busy = {stranger.key for stranger in self.strangers if now - stranger.since > LASTING_SECONDS}
+        return self.wanted if len(self.wanted) - len(busy) >= self.count else busy
+
+
+def ahead_of(ticket: Ticket, others: Sequence[Ticket], now: float) -> list[Ticket]:
+    """The waiters that come first, in their order."""
+    waiting = (other for other in others if not other.holding and now - other.awake < ASLEEP_SECONDS)
+    earlier = (other for other in waiting if (other.arrived, other.name) < (ticket.arrived, ticket.name))
+    return sorted(earlier, key=lambda other: other.arrived)
+
+
+def open_to(ticket: Ticket, others: Sequence[Ticket], now: float) -> list[str]:
+    """The wanted devices that nobody holds and no earlier waiter has reserved."""
+    closed = {key for other in others for key in other.holding}
+    closed.update(key for other in ahead_of(ticket, others, now) for key in other.reserved(now))
+    return [key for key in ticket.wanted if key not in closed]
+
+
+def _lock(path: Path) -> BaseFileLock:
+    return FileLock(path, mode=0o666, blocking=False, thread_local=False)
+
+
+class Queue:
+    """No method waits: each is a few calls on small local files."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._own: dict[str, tuple[Ticket, BaseFileLock]] = {}
+
+    @contextmanager
+    def joined(self, ticket: Ticket) -> Iterator[None]:
+        lock = _lock(self._folder / f"{ticket.name}.lock")
+        try:
+            with self._explaining():
+                self._make_folder()
+                lock.acquire()  # before the ticket shows, or it would be swept as dead
+            self._own[ticket.name] = ticket, lock
+            self.update(ticket)
+            yield
+        finally:
+            self._own.pop(ticket.name, None)
+            self._remove(ticket.name)
+            lock.release()
+
+    def update(self, ticket: Ticket) -> None:
+        """Publish a new state of a ticket that joined here."""
+        draft = self._folder / f"{ticket.name}.{secrets.token_hex(4)}.draft"
+        with self._explaining():
+            with draft.open("x") as file:
+                os.fchmod(file.fileno(), 0o644)  # other users read it, whatever the umask
+                file.write(json.dumps(asdict(ticket)))
+            draft.replace(self._folder / f"{ticket.name}.json")
+        self._own[ticket.name] = ticket, self._own[ticket.name][1]
+
+    def others(self, ticket: Ticket) -> list[Ticket]:
+        """Every live ticket but this one. Those of the dead are swept away."""
+        with self._explaining():
+            names = [path.stem for path in self._folder.iterdir() if path.suffix == ".json"]
+            found = [self._own[n][0] if n in self._own else self._read(n) for n in names if n != ticket.name]
+        return [other for other in found if other]
+
+    def claim(self, ticket: Ticket, keys: Sequence[str]) -> bool:
+        """Turn the ticket into a lease on these devices, if they are still open to it."""
+        with self._explaining(), suppress(Timeout), _lock(self._folder / "claim.lock"):
+            if set(keys) <= set(open_to(ticket, self.others(ticket), time.time())):
+                self.update(replace(ticket, holding=tuple(keys), strangers=(), since=time.time()))
+                return True
+        return False
+
+    def _read(self, name: str) -> Ticket | None:
+        try:
+            fields = json.loads((self._folder / f"{name}.json").read_bytes())
+            ticket = Ticket(
+                **{key: fields[key] for key in ("who", "count", "name", "pid", "arrived", "since", "awake")},
+                wanted=tuple(fields["wanted"]),
+                holding=tuple(fields["holding"]),
+                strangers=tuple(Stranger(**stranger) for stranger in fields["strangers"]),
+            )
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            return None  # it has just left, or the file is not ours to judge
+        try:
+            with _lock(self._folder / f"{name}.lock"):
+                self._remove(name)
+        except Timeout:
+            return ticket
+        return None
+
+    def _remove(self, name: str) -> None:
+        for suffix in ("json", "lock"):
+            with suppress(OSError):  # unlocked, a ticket that can't be removed counts for nothing
+                (self._folder / f"{name}.{suffix}").unlink()
+
+    def _make_folder(self) -> None:
+        if self._folder == SHARED_FOLDER and self._folder.is_symlink():
+            raise OSError("it is a symbolic link, which any user could have left")
+        with suppress(FileExistsError):
+            self._folder.mkdir(parents=True)
+            # Not sticky: every user sweeps the tickets of the dead, and opens the others' locks.
+            self._folder.chmod(0o777)
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise EatError(
+                f"can't keep leases in {self._folder}: {error}. Make it a folder that you can write, "
+                "or set EAT_LEASE_DIR to another that all runs on this machine share"
+            ) from error
