@@ -1,0 +1,3 @@
+editable: [pipeline/]
+protect: [tests/, bench.py, traffic.py]
+min_gain: 5%

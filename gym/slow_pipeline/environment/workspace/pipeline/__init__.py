@@ -1,0 +1,1 @@
+"""Turns a web server's access log into a traffic report."""

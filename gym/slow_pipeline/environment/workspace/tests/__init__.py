@@ -1,0 +1,1 @@
+"""The unit tests: python3 -m unittest."""
