@@ -141,7 +141,7 @@ FEW_RUNS = {
     for runs in (30, 3)
     for pairs in (1, 2, 3, 4, 12)
     if (runs, pairs) != (30, 12)
-} | {"3 baseline runs, max_pairs 2, noise 3x": World(runs=3, max_pairs=2, noise=3)}
+} | {f"3 baseline runs, max_pairs {n}, noise 10x": World(runs=3, max_pairs=n, noise=10) for n in (1, 2, 3, 4)}
 
 
 def row(*cells: object) -> None:
@@ -202,9 +202,9 @@ def main() -> int:
         (3, 2),
         (3, 1),
     ):
-        gain = smallest_provable_gain(Noise(1, 100, runs), pairs)
-        promoted = simulate(replace(STANDARD, runs=runs, max_pairs=pairs), gain, trials, seed=seed).promoted
-        row(runs, pairs, f"{gain:.1f} sd", f"{promoted:.1%}")
+        least = smallest_provable_gain(Noise(1, 100, runs), pairs)
+        promoted = simulate(replace(STANDARD, runs=runs, max_pairs=pairs), least, trials, seed=seed).promoted
+        row(runs, pairs, f"{least:.1f} sd", f"{promoted:.1%}")
 
     counts = (3, 5, 6, 10, 20)
     header("interval holds the true gain", *(f"{count} pairs" for count in counts))

@@ -63,11 +63,11 @@ def decide(pairs: Sequence[Pair], noise: Noise, *, max_pairs: int, min_gain: flo
         return _decide_exact(pairs[0], wanted)
     last = count >= max_pairs
     gains = [pair.candidate - pair.best for pair in pairs]
-    cautious, hopeful = _spreads(pairs, noise, level)
+    cautious, hopeful, weight = _spreads(pairs, noise, level)
     gain = _clipped_mean(gains, cautious)
     # Two pairs can't outvote a spike, so the worse one speaks, and only if no third can be had.
     evidence = gain if count > 2 else min(gains)
-    proven = (last or count > 2) and evidence > _bar(count, noise, last=last) * cautious
+    proven = (last or count > 2) and evidence > _bar(count, noise, weight, last=last) * cautious
     if proven and gain >= wanted:
         return Decision(True, True, gain, _certainty("beyond the noise", count, noise, max_pairs))
     if not last and _worth_another(pairs, hopeful, wanted - 2 * cautious / math.sqrt(count)):
@@ -84,7 +84,8 @@ def smallest_provable_gain(noise: Noise, max_pairs: int) -> float:
     count = max(max_pairs, 1)
     doubt = 1 + 1.5 / noise.runs  # the sd is itself an estimate
     # Fitted to the simulation. With 3 to 5 pairs one spike widens the spread, and must be outweighed.
-    margin = 1.3 * _bar(count, noise, last=True) + (0 if count == 1 else 3 if count == 2 else 45 / count**2)
+    for_spikes = {1: 1.0, 2: 3.0}.get(count, 50 / count**2)
+    margin = 1.3 * _bar(count, noise, _weight(noise), last=True) + for_spikes
     return math.sqrt(2) * noise.sd * doubt * max(margin, 2.0)
 
 
@@ -97,8 +98,8 @@ def _decide_exact(pair: Pair, wanted: float) -> Decision:
     return Decision(better, gain >= 0, gain, f"{finding}the eval repeated exactly on the baseline")
 
 
-def _spreads(pairs: Sequence[Pair], noise: Noise, level: float) -> tuple[float, float]:
-    """A cautious spread to promote by, and a hopeful one to give up by."""
+def _spreads(pairs: Sequence[Pair], noise: Noise, level: float) -> tuple[float, float, int]:
+    """A cautious spread to promote by, a hopeful one to give up by, and the baseline's weight in them."""
     # Noise may stay as it was or follow the score's level. Near a score of 0 there is no level to follow.
     ratio = abs(level / noise.level) if abs(noise.level) > 3 * noise.sd else 1.0
     low, high = sorted(math.sqrt(2) * noise.sd * factor for factor in (1, ratio))
@@ -106,7 +107,7 @@ def _spreads(pairs: Sequence[Pair], noise: Noise, level: float) -> tuple[float, 
     repeats = _distances([pair.candidate for pair in pairs]) + _distances([pair.best for pair in pairs])
     if len(pairs) <= 2:
         seen = min(repeats, default=0.0)
-        return max(high, seen), max(low, seen / 2)
+        return max(high, seen), max(low, seen / 2), _weight(noise)
     in_runs = median(repeats) / _MEDIAN_DIFFERENCE
     in_gains = median(_distances([pair.candidate - pair.best for pair in pairs])) / _MEDIAN_DISTANCE
     seen = max(in_runs, in_gains)
@@ -114,7 +115,8 @@ def _spreads(pairs: Sequence[Pair], noise: Noise, level: float) -> tuple[float, 
     expected = high if 0 in repeats else min(max(low, 2 * seen), high)
     share = _weight(noise) / (_weight(noise) + len(pairs) - 1)
     pooled = math.hypot(math.sqrt(share) * expected, math.sqrt(1 - share) * seen)
-    return max(seen, pooled), max(low, 0.35 * in_runs)
+    # Pairs far noisier than the baseline have refuted it, and must prove the gain nearly alone.
+    return max(seen, pooled), max(low, 0.35 * in_runs), _weight(noise) if seen <= 1.5 * high else 1
 
 
 def _weight(noise: Noise) -> int:
@@ -130,14 +132,14 @@ def _clipped_mean(values: Sequence[float], spread: float) -> float:
     return middle + fmean(min(max(value - middle, -reach), reach) for value in values)
 
 
-def _bar(count: int, noise: Noise, *, last: bool) -> float:
+def _bar(count: int, noise: Noise, weight: int, *, last: bool) -> float:
     """The gain that proves itself, in spreads."""
     # One pair must clear nearly any spike. Few baseline runs may have understated the noise.
     if count == 1:
-        return 11.0 * (1 + 6 / noise.runs**1.5)
+        return 11.0 * (1 + 6 / math.pow(noise.runs, 1.5))
     if count == 2:
-        return 1.9 * (1 + 3 / noise.runs**1.5)
-    return t_quantile(_TAIL_LAST if last else _TAIL_EARLY, count - 1 + _weight(noise)) / math.sqrt(count)
+        return 1.9 * (1 + 3 / math.pow(noise.runs, 1.5))
+    return t_quantile(_TAIL_LAST if last else _TAIL_EARLY, count - 1 + weight) / math.sqrt(count)
 
 
 def _worth_another(pairs: Sequence[Pair], spread: float, least: float) -> bool:

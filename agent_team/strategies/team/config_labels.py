@@ -87,10 +87,10 @@ def _labels(lines: list[Line]) -> dict[int, tuple[Label, int]]:
         if label and label.name in READERS:
             parts = [label.value] if label.value else []
             while end < len(lines) and _continues(label, parts, lines[end]):
-                text = lines[end].text.strip()
-                parts.append(text[bullet.end() :] if (bullet := BULLET.match(text)) else text)
+                if text := lines[end].text.strip():
+                    parts.append(text[bullet.end() :] if (bullet := BULLET.match(text)) else text)
                 end += 1
-            label = Label(label.name, "\n".join(filter(None, parts)), label.style)
+            label = Label(label.name, "\n".join(parts), label.style)
         if label:
             found[i] = (label, end)
         i = end
@@ -101,7 +101,7 @@ def _continues(label: Label, parts: list[str], line: Line) -> bool:
     other = read_label(line)
     if line.code or line.text.startswith("#") or (other and other.name in _NAMES.values()):
         return False
-    if not any(reversed(parts)):
+    if not parts:
         return not other and not (line.empty and line.text.strip())
     if line.empty or label.name != "Owns":
         return False

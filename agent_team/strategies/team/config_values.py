@@ -13,6 +13,7 @@ from agent_team.units import parse_dollars, parse_duration
 OWNS_NOTHING = ("!*",)
 
 _LONGEST_VALUE = 200
+_LONGEST_OWNS = 20_000
 _UNSET = ("", "-", "\u2014", "n/a", "default", "inherit")
 _ASIDE = re.compile(r"(?<!\S)\([^()]*\)")
 _DASH = re.compile(r" (?:--?|[\u2013\u2014]) |\u2014")
@@ -62,7 +63,8 @@ def read_gpus(text: str) -> tuple[int, ...] | None:
         return ()
     if value in (*_UNSET, "all", "any"):
         return None
-    numbers = re.sub(r"gpus?|cuda:|\band\b|[\[\]&]", " ", value.replace("\u2013", "-"))
+    # `GPU 2` is an index. `2 GPUs` is a count, and must stay unreadable.
+    numbers = re.sub(r"gpus? ?(?=[0-9])|cuda:|\band\b|[\[\]&]", " ", value.replace("\u2013", "-"))
     try:
         if gpus := parse_gpu_list(",".join(numbers.replace(",", " ").split())):
             return gpus
@@ -98,6 +100,8 @@ def read_starts_from(text: str) -> str | None:
 
 def read_owns(text: str) -> tuple[str, ...]:
     """Patterns, apart by commas or on lines of their own."""
+    if len(text) > _LONGEST_OWNS:
+        raise ValueError(f"has over {_LONGEST_OWNS:,} characters; name folders instead of their files")
     word = _DASH.split(without_asides(text), maxsplit=1)[0].lower().removesuffix(".")
     if word in ("nothing", "no files", "read-only", "read only"):
         return OWNS_NOTHING
@@ -113,7 +117,7 @@ def _patterns(line: str) -> list[str]:
     patterns: list[str] = []
     end = 0
     for match in _PATTERN.finditer(listed):
-        if match[4] == "and":
+        if match[4] == "and" or (match[4] == "." and patterns and match.start() == end):  # a full stop
             continue
         if patterns and match[4] and not listed[end : match.start()].strip():
             raise ValueError(
@@ -122,8 +126,6 @@ def _patterns(line: str) -> list[str]:
             )
         end = match.end()
         written = next(group for group in match.groups() if group)
-        if match[4] == "." and patterns:
-            continue  # the full stop after a quoted path
         if "{" in written:
             raise ValueError(f"{quote(line)} uses braces, which gitignore patterns lack; list each path")
         patterns += [_pattern(part.strip()) for part in written.split(",") if part.strip()]
