@@ -1,0 +1,81 @@
+"""`eat init`: writes a task into eat/."""
+
+import os
+import shlex
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def init(
+    command: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="The shell command to make faster, in quotes.")
+    ] = None,
+    check: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="A command that must pass, such as 'pytest -q'.")
+    ] = None,
+    build: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="A command that builds the program. It is not timed.")
+    ] = None,
+    editable: Annotated[
+        list[str] | None, typer.Option(metavar="PATH", help="Let agents change only this. Repeatable.")
+    ] = None,
+    protect: Annotated[
+        list[str] | None, typer.Option(metavar="PATH", help="Keep agents from changing this. Repeatable.")
+    ] = None,
+    link: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATH", help="A git-ignored path that every checkout needs. Repeatable."),
+    ] = None,
+    goal: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="The goal, as agents will read it.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace the task that is in eat/.")] = False,
+    yes: Annotated[
+        bool, typer.Option("--yes", "-y", help="Outside git, make a repository without asking.")
+    ] = False,
+) -> None:
+    """Write a task into eat/. With --command it scores the speed-up; without, it is a skeleton to fill in."""
+    from agent_team.task.scaffold import Request, scaffold
+
+    def agree(files: Sequence[str]) -> bool:
+        if yes or not sys.stdin.isatty():
+            return yes
+        typer.echo("This folder is not a git repository, and EAT needs one. It would hold:")
+        typer.echo("\n".join(f"  {path}" for path in files) or "  no files yet")
+        return typer.confirm("Make it?")
+
+    request = Request(
+        command=command,
+        check=check,
+        build=build,
+        goal=goal,
+        editable=tuple(editable or ()),
+        protect=tuple(protect or ()),
+        link=tuple(link or ()),
+        force=force,
+    )
+    done = scaffold(Path.cwd(), request, agree=agree, say=lambda text: typer.echo(text, err=True))
+    typer.echo(f"Wrote {done.root / 'eat'}: {', '.join(done.written)}")
+    for note in done.notes:
+        typer.echo(f"- {note}")
+    for warning in done.warnings:
+        typer.echo(f"Warning: {warning}", err=True)
+    typer.echo(f"\n{'Read those files' if command else 'Fill in eat/task.md and eat/eval.sh'}, then:")
+    if done.root != Path.cwd().resolve():
+        typer.echo(f"  cd {shlex.quote(os.path.relpath(done.root))}")
+    typer.echo(f'  git add eat && git {_stand_in_identity(done.root)}commit -m "Add the EAT task" -- eat')
+    typer.echo("  eat doctor")
+    typer.echo("  eat run --budget 20")
+
+
+def _stand_in_identity(root: Path) -> str:
+    """The options that let the suggested commit work on a machine where git knows no author."""
+    from agent_team.machine.git import AUTHOR_EMAIL, AUTHOR_NAME
+
+    known = subprocess.run(["git", "var", "GIT_AUTHOR_IDENT"], cwd=root, capture_output=True).returncode == 0
+    return "" if known else f"-c user.name={AUTHOR_NAME} -c user.email={AUTHOR_EMAIL} "

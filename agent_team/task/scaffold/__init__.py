@@ -1,0 +1,147 @@
+"""Writes a new task into eat/: one that scores a command's speed-up, or a skeleton to fill in."""
+
+import re
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from agent_team.errors import EatError, UsageError
+from agent_team.machine.git import GitError
+from agent_team.task.scaffold.draft import TEMPLATES, Draft, Request, render
+from agent_team.task.scaffold.project import Project, matching, within
+from agent_team.task.scaffold.rules import Rules, as_pattern
+from agent_team.task.scaffold.speed_task import SpeedTask
+
+__all__ = ["Request", "Scaffolded", "scaffold"]
+
+_TASK_FILES = ("task.md", "eval.sh", "config.yaml")
+_SPEED_FILES = ("measure.py", "measure.json", "original.tar.gz")
+
+
+@dataclass(frozen=True)
+class Scaffolded:
+    root: Path
+    written: tuple[str, ...]
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+
+def scaffold(
+    here: Path, request: Request, *, agree: Callable[[Sequence[str]], bool], say: Callable[[str], None]
+) -> Scaffolded:
+    """Write the task for the project at `here`. If it refuses, it has written nothing.
+
+    Outside git, `agree` is asked whether to make a repository of the given files. `say` hears of progress.
+    """
+    project = Project.survey(here)
+    _check_request(project, request)
+    asked = Rules(
+        tuple(as_pattern(project, path, "--editable") for path in request.editable),
+        tuple(as_pattern(project, path, "--protect") for path in request.protect),
+    )
+    link = tuple(dict.fromkeys([*project.environments, *(_linked(project, path) for path in request.link)]))
+    if request.command:
+        with tempfile.TemporaryDirectory(prefix="eat-init-", ignore_cleanup_errors=True) as scratch:
+            task = SpeedTask(project, request, asked, link, Path(scratch).resolve())
+            _ask_for_repository(project, sorted(task.files), agree)
+            draft = task.draft(say)
+    else:
+        draft = _skeleton(project, request, asked, link)
+        _ask_for_repository(project, draft.program, agree)
+    try:
+        if not project.repo:
+            project.make_repository(draft.program, draft.link)
+        written = _write(project.root / "eat", draft)
+    except OSError as error:
+        raise EatError(f"Could not write the task: {error}") from None
+    made = () if project.repo else (f"Made a git repository in {project.root}.",)
+    return Scaffolded(project.root, written, made + draft.notes, draft.warnings + _ignored_warning(project))
+
+
+def _check_request(project: Project, request: Request) -> None:
+    commands = {"--command": request.command, "--check": request.check, "--build": request.build}
+    for flag, text in commands.items():
+        if text is None:
+            continue
+        if not text.strip():
+            raise UsageError(f"{flag} is empty. Give it a shell command, in quotes.")
+        if request.command is None:
+            raise UsageError(f"{flag} needs --command, the command to make faster.")
+        for path in re.findall(rf"(?<![\w.]){re.escape(str(project.root))}(?![\w.-])/?([^\s'\"]*)", text):
+            if not within(path, project.environments):
+                raise UsageError(
+                    f"{flag} names {project.root}, so it would run your checkout and not the agents' "
+                    "changes. Use a relative path."
+                )
+    folder = project.root / "eat"
+    if folder.is_symlink() or folder.is_file():
+        raise UsageError(f"{folder} must be a plain folder, because the task goes there. Move it away.")
+    names = [
+        *_TASK_FILES,
+        *(_SPEED_FILES if request.command else ()),
+        *(["build.sh"] if request.build else ()),
+    ]
+    if not request.force and (taken := [f"eat/{name}" for name in names if (folder / name).exists()]):
+        raise UsageError(f"There is already a task here ({', '.join(taken)}). Pass --force to replace it.")
+
+
+def _linked(project: Project, given: str) -> str:
+    path = project.relative(given, "--link")
+    if path == "." or not (project.root / path).exists():
+        raise UsageError(f"--link {given}: name a file or folder inside the project.")
+    if project.repo and any(within(name, [path]) for name in project.tracked | project.untracked):
+        raise UsageError(
+            f"--link {given}: git does not ignore it. Add it to .gitignore, or commit it instead."
+        )
+    return path
+
+
+def _ask_for_repository(
+    project: Project, files: Sequence[str], agree: Callable[[Sequence[str]], bool]
+) -> None:
+    if not project.repo and not agree(files):
+        raise UsageError(
+            f"{project.root} is not a git repository, and EAT needs one. Pass --yes to make one of "
+            f"{', '.join(files[:20]) or 'no files yet'}{', ...' if len(files) > 20 else ''}; "
+            "or run `git init` and commit the program yourself."
+        )
+
+
+def _skeleton(project: Project, request: Request, asked: Rules, link: tuple[str, ...]) -> Draft:
+    files = {
+        "task.md": render("skeleton_task.md.j2", goal=request.goal),
+        "eval.sh": (TEMPLATES / "skeleton_eval.sh").read_bytes(),
+        "config.yaml": render(
+            "config.yaml.j2", task=None, editable=asked.editable, protect=asked.protect, link=link
+        ),
+    }
+    named = matching([*asked.editable, *asked.protect], project.untracked)
+    program = tuple(sorted(path for path in named if not within(path, link)))
+    notes = () if project.repo or program else ("It holds no files yet. Commit the program as well as eat/.",)
+    return Draft(files, program, link, notes)
+
+
+def _write(folder: Path, draft: Draft) -> tuple[str, ...]:
+    folder.mkdir(exist_ok=True)
+    ignore = folder / ".gitignore"
+    lines = ignore.read_text().splitlines() if ignore.exists() else []
+    # The project's own rules, such as *.json, must not keep a part of the task out of the commit.
+    wanted = ["log/", "heldout/", *(f"!/{name}" for name in sorted(draft.files))]
+    lines += [line for line in wanted if line not in lines]
+    files = {**draft.files, ".gitignore": "".join(f"{line}\n" for line in lines).encode()}
+    for name, content in files.items():
+        (folder / name).unlink(missing_ok=True)  # never write through a link
+        (folder / name).write_bytes(content)
+        if name.endswith(".sh"):
+            (folder / name).chmod(0o755)
+    return tuple(sorted(files))
+
+
+def _ignored_warning(project: Project) -> tuple[str, ...]:
+    try:
+        rule = project.repo.git("check-ignore", "--verbose", "eat/") if project.repo else ""
+    except GitError:
+        return ()
+    rule = rule.partition("\t")[0]
+    return (f"Git ignores eat/ ({rule}). Remove that rule first.",) if rule and ":!" not in rule else ()
