@@ -1,7 +1,9 @@
-"""Durations, dollars and percentages, as people type and read them."""
+"""Durations, dollars, percentages and long text, as people type and read them."""
 
 import math
 import re
+from collections.abc import Collection
+from itertools import islice
 
 _NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)"
 _DURATION_PART = re.compile(rf"({_NUMBER})\s*([a-z]+)\.?(?:\s*,|\s+and\b)?\s*", re.ASCII)
@@ -67,3 +69,18 @@ def show_dollars(dollars: float) -> str:
 
 def show_score(score: float | None) -> str:
     return "none" if score is None else f"{score:.6g}"
+
+
+def clip(text: str, most: int) -> str:
+    """At most about `most` characters: the beginning and the end."""
+    if len(text) <= most:
+        return text
+    return (
+        f"{text[: most * 2 // 3]} [... {len(text) - most:,} characters left out ...] {text[-(most // 3) :]}"
+    )
+
+
+def some(items: Collection[str], most: int = 8) -> str:
+    """The first few items, and how many more there are."""
+    shown = ", ".join(clip(item, 200) for item in islice(items, most))
+    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"

@@ -61,7 +61,7 @@ class Checkout:
 
     def snapshot(self, paths: Sequence[str]) -> str:
         """The tree checked out, with these paths as they now are on disk. Submodules stay as they were."""
-        inside = tuple(f"{path}/" for path in self._gitlinks())
+        inside = tuple(f"{path}/" for path in self.submodule_paths())
         paths = [path for path in paths if not f"{path}/".startswith(inside)]
         present = {path for path in paths if self._is_file(path)}
         with self.repo.scratch_index(self._index) as index:
@@ -85,10 +85,15 @@ class Checkout:
             wanted = (f"+refs/heads/*:{prefix}/*", f"+refs/stas*:{prefix}-stas*")
             self.repo.git("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", str(git_dir), *wanted)
 
+    def submodule_paths(self) -> list[str]:
+        return list(self._gitlinks()) if (self.repo.root / ".gitmodules").exists() else []
+
     def object_folders(self) -> list[Path]:
         """Where the private clones' history lies; a sandbox must show these."""
         objects = self.repo.common_dir / "objects"
-        borrowed = [(objects / line).resolve() for line in read_text(objects / "info/alternates").splitlines()]
+        borrowed = [
+            (objects / line).resolve() for line in read_text(objects / "info/alternates").splitlines()
+        ]
         nested = [folder for inner, _ in self._submodules().values() for folder in inner.object_folders()]
         return [objects, *borrowed, *nested]
 

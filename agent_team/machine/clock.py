@@ -37,7 +37,10 @@ class Clock:
         self.now()
         return self._naps
 
-    def close(self) -> None:
+    def __enter__(self) -> "Clock":
+        return self
+
+    def __exit__(self, *_: object) -> None:
         self._closed.set()
 
     def _tick(self) -> None:

@@ -64,16 +64,20 @@ def list_gpus(env: Mapping[str, str]) -> tuple[Gpu, ...]:
 
 def showing_only(gpus: Sequence[Gpu], env: Mapping[str, str]) -> dict[str, str]:
     """A copy of `env` in which programs see exactly these GPUs."""
-    # ROCm applies its filters one after the other, CUDA's among them, so only the first may stay.
-    shown = {name: value for name, value in env.items() if name not in (_CUDA, _HIP, _ORDINAL)}
-    shown["EAT_GPUS"] = " ".join(str(gpu.index) for gpu in gpus)
+    shown = {"EAT_GPUS": " ".join(str(gpu.index) for gpu in gpus)}
     shown[_ROCR] = ",".join(str(gpu.index) for gpu in gpus if gpu.vendor == "amd")
     if not shown[_ROCR]:
         # Many programs parse this variable as numbers, but a MIG instance has only its UUID.
         shown[_CUDA] = ",".join(gpu.uuid if gpu.uuid.startswith("MIG-") else str(gpu.index) for gpu in gpus)
         if gpus:
             shown["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # NVML's order; CUDA's own puts the fastest first
-    return shown
+    return with_gpu_variables(env, shown)
+
+
+def with_gpu_variables(env: Mapping[str, str], shown: Mapping[str, str]) -> dict[str, str]:
+    """`env` with the variables that `showing_only` chose elsewhere."""
+    # ROCm applies its filters one after the other, CUDA's among them, so only the first may stay.
+    return {name: value for name, value in env.items() if name not in (_CUDA, _HIP, _ORDINAL)} | dict(shown)
 
 
 def _survey(env: Mapping[str, str]) -> tuple[tuple[Gpu, ...], str]:

@@ -4,7 +4,8 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,9 +13,9 @@ _WALLS = ("--unshare-user", "--unshare-pid", "--unshare-ipc", "--die-with-parent
 _SYSTEM = ("--ro-bind", "/", "/", "--dev-bind", "/dev", "/dev", "--tmpfs", "/dev/shm", "--proc", "/proc")
 _KERNEL = ("--ro-bind", "/proc/sys", "/proc/sys")
 TEMPORARY = (Path("/tmp"), Path("/var/tmp"))
-# What compilers and installers keep in a home folder. Each checkout starts without these.
+# What compilers, installers and agents rewrite in a home folder. Each checkout has its own.
 _CACHES = frozenset(
-    {".triton", ".nv", ".ccache", ".npm", ".cupy", ".cache/pip", ".cache/uv", ".cache/ccache"}
+    {".claude.json", ".triton", ".nv", ".ccache", ".npm", ".cupy", ".cache/pip", ".cache/uv", ".cache/ccache"}
     | {".cache/go-build", ".cache/torch_extensions", ".cache/flashinfer", ".cache/claude-cli-nodejs"}
 )
 _MOST_HOME_ENTRIES = 300
@@ -50,19 +51,24 @@ def why_unavailable() -> str | None:
 
 def confine(view: View) -> list[str]:
     """The words to put before a command."""
-    hidden = {path.resolve() for path in view.hidden if path.exists()}
-    mounts: dict[Path, tuple[str, ...]] = {
-        folder.resolve(): ("--bind", str(view.private_tmp)) for folder in TEMPORARY if folder.is_dir()
-    }
-    shown = [*_overlaid_home(view, mounts), *view.readable]
-    covers = [*mounts, *hidden]
+    private = {folder.resolve(): view.private_tmp for folder in TEMPORARY if folder.is_dir()}
+    shown = list(view.readable)
+    if view.home and view.home.is_dir() and (home := view.home.resolve()) not in (Path("/"), *private):
+        # What the home folder holds stays read-only, and new files in it go to the checkout's own.
+        entries = _entries_of(home)
+        if len(entries) <= _MOST_HOME_ENTRIES:
+            private[home] = view.private_home
+            shown += entries
+        else:
+            shown.append(home)
+    mounts: dict[Path, tuple[str, ...]] = {path: ("--bind", str(own)) for path, own in private.items()}
     for path in shown:
-        if path.is_symlink() and path.parent.resolve() in covers:
-            mounts[path.parent.resolve() / path.name] = ("--ro-bind-try", str(path))
-        if path.exists() and not any(path.resolve() == folder for folder in TEMPORARY):
-            mounts.setdefault(path.resolve(), ("--ro-bind", str(path.resolve())))
-    needed = {path.resolve() for path in view.readable}
-    for path in hidden - needed:
+        if path.is_symlink():
+            _copy_link(path, private)
+        if path.exists():
+            mounts.setdefault(path.resolve(), ("--ro-bind-try", str(path.resolve())))
+    hidden = {path.resolve() for path in view.hidden if path.exists()}
+    for path in hidden - {path.resolve() for path in view.readable} - private.keys():
         mounts[path] = ("--tmpfs",) if path.is_dir() else ("--ro-bind", os.devnull)
     for path in view.writable:
         mounts[path.resolve()] = ("--bind-try", str(path.resolve()))
@@ -74,19 +80,19 @@ def confine(view: View) -> list[str]:
     return [*words, "--chdir", str(view.cwd), "--"]
 
 
-def _overlaid_home(view: View, mounts: dict[Path, tuple[str, ...]]) -> Iterator[Path]:
-    """Keep what the home folder holds read-only, and let new files in it go to the checkout's own."""
-    if not view.home or not view.home.is_dir() or (home := view.home.resolve()) in (Path("/"), *mounts):
-        return
+def _entries_of(home: Path) -> list[Path]:
     cache = home / ".cache"
     opened = [home, cache] if cache.is_dir() and not cache.is_symlink() else [home]
-    entries = [entry for folder in opened for entry in folder.iterdir() if entry not in opened]
-    if len(entries) > _MOST_HOME_ENTRIES:
-        yield home
-        return
-    mounts[home] = ("--bind", str(view.private_home))
-    for entry in entries:
-        if entry.is_symlink() and entry.exists():
-            mounts[entry] = ("--ro-bind", str(entry))
-        elif str(entry.relative_to(home)) not in _CACHES:
-            yield entry
+    entries = (entry for folder in opened for entry in folder.iterdir() if entry not in opened)
+    return [entry for entry in entries if str(entry.relative_to(home)) not in _CACHES]
+
+
+def _copy_link(link: Path, private: dict[Path, Path]) -> None:
+    """Mounting a link's target in its place would uncover whatever is hidden below the target."""
+    place = link.parent.resolve() / link.name
+    if covers := [folder for folder in private if place.is_relative_to(folder)]:
+        cover = max(covers, key=lambda folder: len(folder.parts))
+        copy = private[cover] / place.relative_to(cover)
+        with suppress(OSError):
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.symlink_to(link.resolve())

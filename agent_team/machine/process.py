@@ -48,7 +48,9 @@ class Processes:
     clock: Clock
     grace: float
 
-    def orders(self, command: Command, drop: Iterable[str] = (), pid_file: Path | None = None) -> dict[str, str]:
+    def orders(
+        self, command: Command, drop: Iterable[str] = (), pid_file: Path | None = None
+    ) -> dict[str, str]:
         """The environment in which `KEEPER` runs `command`."""
         # The keeper is our own Python: the task's loader paths must reach the command alone.
         late = {name: value for name, value in command.env.items() if name.startswith(("LD_", "DYLD_"))}
@@ -81,7 +83,12 @@ class Processes:
         env = self.orders(command)
         loop = asyncio.get_running_loop()
         transport, output = await loop.subprocess_exec(
-            _Output, *KEEPER, cwd=command.cwd, env=env, stdin=asyncio.subprocess.DEVNULL, start_new_session=True
+            _Output,
+            *KEEPER,
+            cwd=command.cwd,
+            env=env,
+            stdin=asyncio.subprocess.DEVNULL,
+            start_new_session=True,
         )
         began = self.clock.now()
         watcher = asyncio.create_task(watch(transport.get_pid())) if watch else None

@@ -1,0 +1,67 @@
+"""Finding Claude Code, and the login that it will bill."""
+
+import importlib.util
+import json
+import shutil
+import subprocess
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from agent_team.errors import EatError
+from agent_team.machine.files import read_text
+
+NO_LOGIN = "Claude Code is not logged in. Set ANTHROPIC_API_KEY, or log in with `claude auth login`."
+_LOGIN_SETTINGS = ("apiKeyHelper", "awsAuthRefresh", "awsCredentialExport")
+
+
+@dataclass(frozen=True)
+class Login:
+    name: str
+    subscription: bool = False
+    cloud: bool = False
+    """Bedrock, Vertex and their like ignore ANTHROPIC_BASE_URL, so the gateway can't meter them."""
+
+
+def claude_program() -> str:
+    """The program that the SDK ships, found without the SDK's slow import."""
+    spec = importlib.util.find_spec("claude_agent_sdk")
+    bundled = Path(spec.origin).parent / "_bundled/claude" if spec and spec.origin else None
+    if program := (str(bundled) if bundled and bundled.exists() else shutil.which("claude")):
+        return program
+    raise EatError("claude-agent-sdk ships no Claude Code for this platform, and `claude` is not on PATH.")
+
+
+def config_folder(env: Mapping[str, str]) -> Path:
+    return Path(env.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
+
+
+def login_settings(env: Mapping[str, str]) -> dict[str, str]:
+    """Of the user's Claude Code settings, agents get only those that log in."""
+    with suppress(ValueError, TypeError, OSError):
+        settings = json.loads(read_text(config_folder(env) / "settings.json"))
+        return {name: settings[name] for name in _LOGIN_SETTINGS if name in settings}
+    return {}
+
+
+def find_login(env: Mapping[str, str]) -> Login | None:
+    command = [claude_program(), "auth", "status", "--json"]
+    try:
+        asked = subprocess.run(
+            command, cwd="/", env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=120
+        )
+        status = json.loads(asked.stdout)
+    except (OSError, ValueError, subprocess.TimeoutExpired) as error:
+        raise EatError(f"Claude Code ({command[0]}) did not say how it is logged in: {error}") from None
+    if not status.get("loggedIn"):
+        return None
+    if (provider := status.get("apiProvider", "firstParty")) != "firstParty":
+        return Login(f"your {provider} account", cloud=True)
+    for variable in ("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY"):
+        if env.get(variable):
+            return Login(f"the key in {variable}")
+    if source := status.get("apiKeySource"):
+        return Login(f"the API key from {source}")
+    account = ", ".join(str(status[key]) for key in ("email", "subscriptionType") if status.get(key))
+    return Login(f"your Claude subscription ({account or 'token'})", subscription=True)

@@ -1,0 +1,71 @@
+"""What the engine needs of a coding agent."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from agent_team.agents.faults import Fault
+from agent_team.agents.prices import Usage
+from agent_team.agents.transcript import Transcript
+from agent_team.machine.checkout import Checkout
+from agent_team.task.site import Access
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    tool: str
+    input: Mapping[str, Any]
+    may_write: bool
+    overwrites: str | None
+    """The file that it replaces or edits, if it names one."""
+
+
+class Listener(Protocol):
+    """The engine's side of a conversation."""
+
+    def opened(self, session: str) -> None: ...
+
+    def objection(self, call: ToolCall) -> str | None:
+        """Why this call must not run."""
+
+    async def news(self, call: ToolCall, done: bool) -> str:
+        """What to tell the model before a tool call, or after it."""
+
+    def retrying(self, fault: Fault | None) -> None:
+        """The program is waiting out a fault by itself; None when it goes on."""
+
+    def used(self, model: str, usage: Usage) -> None: ...
+
+    def totalled(self, session: str, usd: float) -> None: ...
+
+
+@dataclass(frozen=True)
+class Setup:
+    checkout: Checkout
+    env: Mapping[str, str]
+    access: Access
+    model: str | None
+    resume: str | None
+    transcript: Transcript
+    listener: Listener
+
+
+@dataclass(frozen=True)
+class Turn:
+    text: str
+    fault: Fault | None = None
+
+
+class Conversation(Protocol):
+    async def say(self, prompt: str) -> Turn:
+        """One turn, with all its tool calls. Faults are returned, never raised."""
+
+    async def interrupt(self) -> None:
+        """Make the running turn return soon. The conversation stays usable."""
+
+    async def close(self, *, hurry: bool = False) -> None:
+        """End the program and all that it started. A later `say` resumes the conversation."""
+
+
+class Agent(Protocol):
+    def conversation(self, setup: Setup) -> Conversation: ...

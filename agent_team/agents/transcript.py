@@ -1,0 +1,117 @@
+"""An agent's transcript, for programs and for people, and what it shows of where the time went."""
+
+import json
+import re
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from agent_team.journal.events import Activity
+from agent_team.machine.files import append, read_text
+from agent_team.units import clip, show_duration
+
+_LONGEST_RESULT = 20_000
+
+
+class Entry(BaseModel):
+    kind: Literal["prompt", "thinking", "text", "call", "result", "notice"]
+    at: float = Field(default_factory=time.time)
+    elapsed: float = 0
+    """Seconds on the agent's own clock."""
+    text: str = ""
+    call: str = ""
+    tool: str = ""
+    input: dict[str, Any] = {}
+    failed: bool = False
+    within: str | None = None
+    """The call that started the sub-agent to which this entry belongs."""
+
+    @property
+    def action(self) -> str:
+        detail = self.input.get("command") or self.input.get("file_path") or json.dumps(self.input)
+        return str(detail) if self.tool == "Bash" else f"{self.tool} {detail}"
+
+
+class Transcript:
+    def __init__(self, folder: Path, redact: Callable[[str], str], elapsed: Callable[[], float]) -> None:
+        self._folder, self._redact, self._elapsed = folder, redact, elapsed
+        if read_text(folder / "transcript.jsonl")[-1:] not in ("", "\n"):  # torn by a crash
+            append(folder / "transcript.jsonl", "\n")
+
+    def add(self, entry: Entry) -> None:
+        entry.elapsed = round(self._elapsed(), 3)
+        entry.text = self._redact(entry.text)
+        if entry.kind == "result":
+            entry.text = clip(entry.text, _LONGEST_RESULT)
+        line = json.dumps(entry.model_dump(exclude_defaults=True) | {"at": entry.at})
+        append(self._folder / "transcript.jsonl", self._redact(line) + "\n")
+        append(self._folder / "transcript.md", self._redact(_readable(entry)))
+
+
+def read_entries(folder: Path) -> Iterator[Entry]:
+    with suppress(FileNotFoundError), (folder / "transcript.jsonl").open("rb") as file:
+        for line in file:
+            with suppress(ValueError):
+                yield Entry.model_validate(json.loads(line))
+
+
+def fenced(text: str) -> str:
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}\n{text.rstrip()}\n{fence}"
+
+
+def _readable(entry: Entry) -> str:
+    who = "sub-agent " if entry.within else ""
+    when = f"[{show_duration(entry.elapsed)}]"
+    if entry.kind == "call":
+        body = entry.action if entry.tool == "Bash" else json.dumps(entry.input, indent=1, ensure_ascii=False)
+        return f"### {when} {who}{entry.tool}\n\n{fenced(clip(body, 4000))}\n\n"
+    if entry.kind == "result":
+        return f"{when} {'FAILED' if entry.failed else 'result'}:\n\n{fenced(clip(entry.text, 3000))}\n\n"
+    title = {"prompt": "prompt", "notice": "the harness", "thinking": "thinks", "text": "says"}[entry.kind]
+    return (
+        f"### {when} {who}{title}\n\n{fenced(clip(entry.text, 2000 if entry.kind == 'prompt' else 8000))}\n\n"
+    )
+
+
+def summarise(folder: Path) -> Activity:
+    running: dict[str, tuple[str, str, float]] = {}
+    by_tool: defaultdict[str, float] = defaultdict(float)
+    seconds: defaultdict[str, float] = defaultdict(float)
+    runs: Counter[str] = Counter()
+    failures: Counter[str] = Counter()
+    last_error = {}
+    before = 0.0
+    for entry in read_entries(folder):
+        # Each stretch goes to the newest call that was running, so that the parts add up to the whole.
+        tool, action, _ = next(reversed(running.values()), ("the model", "", 0))
+        by_tool["eat eval" if re.search(r"\beat eval\b", action) else tool] += max(
+            0.0, entry.elapsed - before
+        )
+        before = entry.elapsed
+        if entry.kind == "prompt":
+            running.clear()
+        elif entry.kind == "call":
+            action = clip(" ".join(entry.action.split()), 160)
+            running[entry.call] = (entry.tool, action, entry.elapsed)
+            runs[action] += 1
+        elif entry.kind == "result" and entry.call in running:
+            _, action, began = running.pop(entry.call)
+            seconds[action] += entry.elapsed - began
+            if entry.failed:
+                failures[action] += 1
+                last_error[action] = " ".join(entry.text.split())[-200:]
+    slowest = sorted(seconds, key=lambda action: -seconds[action])[:3]
+    return Activity(
+        tool_calls=runs.total(),
+        seconds_by_tool={
+            tool: round(by_tool[tool], 1) for tool in sorted(by_tool, key=lambda t: -by_tool[t])[:6]
+        },
+        slowest=tuple((action, runs[action], round(seconds[action], 1)) for action in slowest),
+        failing=tuple((action, n, last_error[action]) for action, n in failures.most_common(5) if n > 1),
+    )

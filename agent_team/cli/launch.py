@@ -1,0 +1,211 @@
+"""`eat run` and `eat resume`."""
+
+import os
+import select
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from agent_team.cli.common import Gpus, find_repo, record_of, require_run, say
+from agent_team.errors import EatError, UsageError
+from agent_team.units import parse_dollars
+
+if TYPE_CHECKING:
+    from agent_team.journal.events import AnyEvent
+    from agent_team.journal.history import History
+    from agent_team.machine.git import Repo
+    from agent_team.run.settings import Request
+
+_LAUNCHER_BUDGET = 800.0
+_MOST = {"iterations": 1_000_000, "team size": 64, "first iteration": 1_000_000}
+_MOST_DOLLARS = 10_000_000
+_MOST_TEAM_BYTES = 1_000_000
+_FOLLOW_SECONDS = 60
+
+Budget = Annotated[str | None, typer.Option(metavar="USD", help="The most that the whole run may spend.")]
+Iterations = Annotated[
+    str | None, typer.Option(metavar="N", help="Iterations in the whole run; at first 20.")
+]
+Detach = Annotated[
+    bool, typer.Option("--detach", help="Go on in the background, whatever becomes of the terminal.")
+]
+ReadyFd = Annotated[int | None, typer.Option(hidden=True)]
+
+
+class StrategyName(StrEnum):
+    team = "team"
+    solo = "solo"
+
+
+def run(
+    words: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
+    budget: Budget = None,
+    iterations: Iterations = None,
+    team_size: Annotated[
+        str | None, typer.Option(metavar="N", help="The most roles in a team; at first 3.")
+    ] = None,
+    persistent: Annotated[
+        bool | None,
+        typer.Option(
+            "--persistent/--stateless",
+            help="One conversation for the supervisor, or a new one each iteration.",
+        ),
+    ] = None,
+    gpus: Gpus = None,
+    strategy: Annotated[
+        StrategyName | None, typer.Option(help="solo is one agent and no supervisor.")
+    ] = None,
+    team: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="One fixed team, and no supervisor.")
+    ] = None,
+    detach: Detach = False,
+    new: Annotated[
+        bool, typer.Option("--new", help="Archive the run that is here, and start another.")
+    ] = False,
+    launcher: Annotated[bool, typer.Option("--launcher", hidden=True)] = False,
+    ready_fd: ReadyFd = None,
+) -> None:
+    """Start a run, or continue the one in this repository. Omitted values keep their recorded ones."""
+    from agent_team.run.settings import Request
+
+    if words and not launcher:
+        raise UsageError(
+            f"`eat run` takes flags, not {words[0]!r}: --iterations N --team-size N --budget USD."
+        )
+    if words and len(words) > 4:
+        raise UsageError("The launcher takes at most: iterations, team size, budget, first iteration.")
+    placed = dict(zip(("iterations", "team size", "budget", "first iteration"), words or (), strict=False))
+    flags = {"iterations": iterations, "team size": team_size, "budget": budget}
+    given = placed | {name: text for name, text in flags.items() if text is not None}
+    request = Request(
+        budget_usd=_dollars(given.get("budget")),
+        iterations=_count("iterations", given.get("iterations")),
+        team_size=_count("team size", given.get("team size")),
+        first_iteration=_count("first iteration", given.get("first iteration")),
+        persistent=persistent,
+        strategy=strategy and strategy.value,
+        team=_team_text(team) if team else None,
+        gpus=gpus,
+        new=new,
+        default_budget_usd=_LAUNCHER_BUDGET if launcher else None,
+    )
+    _launch(find_repo(), request, detach, ready_fd)
+
+
+def resume(
+    budget: Budget = None, iterations: Iterations = None, detach: Detach = False, ready_fd: ReadyFd = None
+) -> None:
+    """Go on after a pause, a stop or a crash. --budget and --iterations are new totals."""
+    from agent_team.journal.journal import is_alive
+    from agent_team.run.operator import tell_run
+    from agent_team.run.settings import Request
+
+    request = Request(budget_usd=_dollars(budget), iterations=_count("iterations", iterations))
+    repo = find_repo()
+    if is_alive(record_of(repo)) and request != Request():
+        raise UsageError(
+            "The run is alive. To change its totals, run `eat stop --now` first; no work is lost."
+        )
+    if answer := tell_run(record_of(repo), {"ask": "resume"}):
+        say(f"The run is {answer['state']}{': ' * bool(answer['reason'])}{answer['reason']}.")
+        return
+    require_run(repo)
+    _launch(repo, request, detach, ready_fd)
+
+
+def _launch(repo: "Repo", request: "Request", detach: bool, ready_fd: int | None) -> None:
+    from agent_team.journal.journal import require_idle
+
+    require_idle(record_of(repo))  # before the slow imports
+    from agent_team.report.progress import progress_line
+    from agent_team.report.status import describe, status_of
+    from agent_team.run.plan import plan_launch
+    from agent_team.run.run import launch
+
+    plan = plan_launch(repo, request)
+    if detach and ready_fd is None:
+        _detach(record_of(repo))
+        return
+
+    def show(event: "AnyEvent", history: "History") -> None:
+        if line := progress_line(event, history):
+            say(line)
+
+    def ready() -> None:
+        if ready_fd is not None:
+            with suppress(OSError):
+                os.write(ready_fd, b".")
+
+    history = launch(plan, show, say, ready)
+    if history.state.state == "failed":
+        raise EatError(history.state.reason)
+    # A detached run prints into the record, which agents can read.
+    say("\n" + describe(status_of(history, alive=False, with_heldout=ready_fd is None)))
+    if history.has_gain:
+        say("\n`eat diff` shows the change, and `eat apply` brings it into your working tree.")
+
+
+def _detach(record: Path) -> None:
+    """Start this same command in a session of its own, and follow it until the starting score is known."""
+    from agent_team.journal.journal import make_record
+    from agent_team.run.folders import CONSOLE_LOG
+
+    make_record(record)
+    hears, tells = os.pipe()
+    command = [sys.executable, "-P", "-m", "agent_team", sys.argv[1], f"--ready-fd={tells}", *sys.argv[2:]]
+    with (record / CONSOLE_LOG).open("ab") as log, (record / CONSOLE_LOG).open("rb") as seen:
+        seen.seek(0, os.SEEK_END)
+        child = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            pass_fds=[tells],
+            start_new_session=True,
+        )
+        os.close(tells)
+        deadline, heard = time.monotonic() + _FOLLOW_SECONDS, False
+        while not heard and time.monotonic() < deadline:
+            heard = bool(select.select([hears], [], [], 0.2)[0])
+            if text := seen.read():
+                say(text.decode(errors="replace").removesuffix("\n"))
+    if heard and not os.read(hears, 1):
+        raise typer.Exit(child.wait() and max(child.returncode, 1))
+    doing = "goes on" if heard else "is still measuring the starting score"
+    say(f"The run {doing} in the background (pid {child.pid}). See `eat status`, or eat/log/{CONSOLE_LOG}.")
+
+
+def _count(name: str, text: str | None) -> int | None:
+    if text is None:
+        return None
+    digits = text.strip()
+    if not (digits.isascii() and digits.isdigit() and len(digits) < 10 and 1 <= int(digits) <= _MOST[name]):
+        raise UsageError(f"The {name} must be a whole number from 1 to {_MOST[name]:,}, not {text!r}.")
+    return int(digits)
+
+
+def _dollars(text: str | None) -> float | None:
+    try:
+        usd = None if text is None else parse_dollars(text)
+    except ValueError as error:
+        raise UsageError(f"The budget {error}.") from None
+    if usd is not None and not 0 < usd <= _MOST_DOLLARS:
+        eaten = " In a shell, write '$200' in single quotes, or just 200." if not usd else ""
+        raise UsageError(f"The budget must be above 0 and at most {_MOST_DOLLARS:,}, not {text!r}.{eaten}")
+    return usd
+
+
+def _team_text(file: Path) -> str:
+    from agent_team.machine.files import read_text
+
+    if not file.is_file():
+        raise UsageError(f"The team file {file} does not exist.")
+    if file.stat().st_size > _MOST_TEAM_BYTES:
+        raise UsageError(f"The team file {file} is larger than the limit of {_MOST_TEAM_BYTES:,} bytes.")
+    return read_text(file)

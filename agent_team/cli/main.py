@@ -1,0 +1,47 @@
+"""The `eat` command. Each subcommand imports the engine only when it runs, so that the rest start fast."""
+
+import io
+import sys
+
+import typer
+
+from agent_team.cli import control, demo, init, launch, measure, results
+from agent_team.cli.common import say
+from agent_team.errors import EatError
+
+app = typer.Typer(
+    help="Evolving Agent Teams: improve a program against a fixed eval, within a budget.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+_PASS_ON = {"ignore_unknown_options": True, "allow_interspersed_args": False}
+
+app.command()(demo.demo)
+app.command()(init.init)
+app.command()(measure.doctor)
+app.command()(launch.run)
+app.command()(results.status)
+app.command(context_settings=_PASS_ON)(control.note)
+app.command()(control.pause)
+app.command()(control.stop)
+app.command()(launch.resume)
+app.command("eval")(measure.evaluate)
+app.command()(measure.verify)
+app.command(context_settings=_PASS_ON)(results.diff)
+app.command()(results.apply)
+app.command(context_settings=_PASS_ON)(measure.gpu)
+app.command(context_settings=_PASS_ON)(control.learn)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+    try:
+        app(prog_name="eat")
+    except (EatError, OSError) as error:
+        say(f"eat: {error}", error=True)
+        sys.exit(error.exit_code if isinstance(error, EatError) else 1)

@@ -1,0 +1,48 @@
+"""`eat status`, `diff` and `apply`."""
+
+import json
+import subprocess
+from typing import Annotated
+
+import typer
+
+from agent_team.cli.common import find_repo, record_of, require_run, say
+from agent_team.units import some
+
+
+def status(as_json: Annotated[bool, typer.Option("--json", help="For programs.")] = False) -> None:
+    """Show where the run stands."""
+    from agent_team.journal.journal import is_alive
+    from agent_team.report.status import describe, status_of
+
+    repo = find_repo()
+    # On both sides of the reading: a run that starts or ends meanwhile was not interrupted.
+    alive = is_alive(record_of(repo))
+    found = status_of(require_run(repo), alive=alive or is_alive(record_of(repo)))
+    say(json.dumps(found.model_dump(), indent=2) if as_json else describe(found))
+
+
+def diff(options: Annotated[list[str] | None, typer.Argument(metavar="[GIT DIFF OPTIONS]")] = None) -> None:
+    """Show what the best version changes."""
+    repo = find_repo()
+    history = require_run(repo, measured=True)
+    if not history.has_gain:
+        say("Nothing has been promoted yet.", error=True)
+    command = ["git", "diff", history.pinned.baseline_commit, history.best_commit, *(options or ())]
+    raise typer.Exit(int(subprocess.run(command, cwd=repo.root).returncode > 0))
+
+
+def apply() -> None:
+    """Merge the best change into the working tree, uncommitted. On a conflict, change nothing."""
+    from agent_team.run.apply import apply_best
+
+    repo = find_repo()
+    history = require_run(repo, measured=True)
+    if changed := apply_best(repo, history):
+        say(f"Changed {some(changed, 20)}. Nothing is committed.")
+    else:
+        say(
+            "Your working tree already has the best change."
+            if history.has_gain
+            else "Nothing has been promoted yet."
+        )

@@ -1,0 +1,311 @@
+"""The journal's lines. They are a stored format: add fields with defaults, and never rename one."""
+
+import time
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+FORMAT = 1
+
+State = Literal["running", "paused", "waiting", "finished", "stopped", "interrupted", "failed"]
+Ending = Literal["done", "timeout", "budget", "stopped", "crashed"]
+Outcome = Literal["better", "no_worse", "worse", "outranked", "repeat", "failed", "unmeasured"]
+
+
+class Data(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Settings(Data):
+    """What the user chose. A later launch keeps whatever it does not give again."""
+
+    budget_usd: float
+    iterations: int = 20
+    team_size: int = 3
+    persistent: bool = False
+    strategy: str = "team"
+    team: str | None = None
+    """The text of `--team FILE`."""
+    first_iteration: int = 1
+    variables: dict[str, str] = {}
+
+
+class Calibration(Data):
+    """The repeated runs of one commit that the noise is estimated from."""
+
+    scores: tuple[float, ...]
+    seconds: float
+    device: str
+    usd: float = 0
+    """What one run costs, its model calls included."""
+    products: tuple[str, ...] = ()
+    """The paths that the build and the eval create or change in a clean checkout."""
+
+
+class Activity(Data):
+    """What an agent did, computed from its transcript."""
+
+    tool_calls: int = 0
+    seconds_by_tool: dict[str, float] = {}
+    slowest: tuple[tuple[str, int, float], ...] = ()
+    """Command, times run, seconds in all."""
+    failing: tuple[tuple[str, int, str], ...] = ()
+    """Command, times failed, the last error."""
+
+
+class Reply(Data):
+    ending: Ending
+    text: str = ""
+    detail: str = ""
+    seconds: float = 0
+
+
+class RoleResult(Data):
+    path: str
+    role: str
+    start: str
+    commit: str
+    """Equal to `start` if nothing changed."""
+    reply: Reply
+    changed: tuple[str, ...] = ()
+    restored: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()
+    activity: Activity = Activity()
+
+
+class Candidate(Data):
+    line: str
+    """Its name in a `Starts From`, such as `iter_7/rewriter`."""
+    commit: str
+    roles: tuple[str, ...]
+
+
+class Verdict(Data):
+    outcome: Outcome
+    score: float | None = None
+    detail: str = ""
+    runs: int = 0
+
+
+class Event(Data):
+    at: float = Field(default_factory=time.time)
+
+
+class RunStarted(Event):
+    type: Literal["run_started"] = "run_started"
+    format: int = FORMAT
+    run_id: str
+
+
+class Launched(Event):
+    type: Literal["launched"] = "launched"
+    settings: Settings
+    pid: int
+    host: str
+    work: str
+    sockets: str
+    direction: Literal["maximize", "minimize"]
+    isolated: bool
+    login: str
+    subscription: bool
+    gateway: bool
+
+
+class StateChanged(Event):
+    type: Literal["state"] = "state"
+    state: State
+    reason: str = ""
+    until: float | None = None
+
+
+class Warned(Event):
+    type: Literal["warned"] = "warned"
+    text: str
+
+
+class Noted(Event):
+    type: Literal["noted"] = "noted"
+    text: str
+
+
+class TaskPinned(Event):
+    """Opens an epoch. Scores of different epochs are never compared."""
+
+    type: Literal["task_pinned"] = "task_pinned"
+    source_commit: str
+    fingerprint: str
+    baseline_commit: str
+    baseline_score: float
+    best_commit: str
+    best_score: float
+    calibration: Calibration
+
+
+class Calibrated(Event):
+    type: Literal["calibrated"] = "calibrated"
+    calibration: Calibration
+
+
+class IterationStarted(Event):
+    type: Literal["iteration_started"] = "iteration_started"
+    n: int
+    start: str
+    share_usd: float
+
+
+class TeamChosen(Event):
+    type: Literal["team_chosen"] = "team_chosen"
+    path: str
+    roles: tuple[str, ...]
+    reflection: str = ""
+    config: str = ""
+
+
+class SessionOpened(Event):
+    type: Literal["session_opened"] = "session_opened"
+    path: str
+    session: str
+
+
+class RoleStarted(Event):
+    type: Literal["role_started"] = "role_started"
+    path: str
+    slot: str
+    start: str
+
+
+class RoleReported(Event):
+    """The agent's last word. Whatever happens next, it need not be asked again."""
+
+    type: Literal["role_reported"] = "role_reported"
+    path: str
+    reply: Reply
+
+
+class RoleFinished(Event):
+    type: Literal["role_finished"] = "role_finished"
+    result: RoleResult
+
+
+class PhaseMerged(Event):
+    type: Literal["phase_merged"] = "phase_merged"
+    path: str
+    commit: str
+    merged: tuple[str, ...]
+    conflicts: dict[str, tuple[str, ...]]
+    """The files that kept a role's work out of the merge."""
+
+
+class Queued(Event):
+    type: Literal["queued"] = "queued"
+    path: str
+    behind: tuple[str, ...]
+    """Who holds what it waits for; empty once the wait is over."""
+
+
+class HookRan(Event):
+    type: Literal["hook_ran"] = "hook_ran"
+    path: str
+    code: int
+
+
+class RequestOpened(Event):
+    type: Literal["request_opened"] = "request_opened"
+    id: int
+    path: str
+    model: str
+    reserved_usd: float
+
+
+class RequestClosed(Event):
+    type: Literal["request_closed"] = "request_closed"
+    id: int
+    usd: float
+    estimate: bool = False
+    tokens: dict[str, int] = {}
+
+
+class Charged(Event):
+    """Money spent apart from the gateway: on an eval, or as the SDK reports it."""
+
+    type: Literal["charged"] = "charged"
+    path: str
+    usd: float
+    source: Literal["eval", "sdk"]
+    session: str = ""
+    session_total_usd: float | None = None
+
+
+class AgentEvaluated(Event):
+    type: Literal["agent_evaluated"] = "agent_evaluated"
+    path: str
+    score: float | None
+    failure: str = ""
+
+
+class Judged(Event):
+    type: Literal["judged"] = "judged"
+    n: int
+    candidate: Candidate
+    key: str
+    verdict: Verdict
+
+
+class Advanced(Event):
+    """The two pointers after an iteration's verdicts."""
+
+    type: Literal["advanced"] = "advanced"
+    n: int
+    head: str
+    promoted: Candidate | None = None
+    best_commit: str
+    best_score: float
+    flagged: tuple[str, ...] = ()
+
+
+class IterationFinished(Event):
+    type: Literal["iteration_finished"] = "iteration_finished"
+    n: int
+    failure: str = ""
+    """Set if every agent failed."""
+
+
+class Verified(Event):
+    type: Literal["verified"] = "verified"
+    commit: str
+    pairs: int
+    baseline_score: float
+    best_score: float
+    gain: float
+    """In score units, and positive when the best is better."""
+    low: float | None
+    high: float | None
+
+
+AnyEvent = Annotated[
+    RunStarted
+    | Launched
+    | StateChanged
+    | Warned
+    | Noted
+    | TaskPinned
+    | Calibrated
+    | IterationStarted
+    | TeamChosen
+    | SessionOpened
+    | RoleStarted
+    | RoleReported
+    | RoleFinished
+    | Queued
+    | PhaseMerged
+    | HookRan
+    | RequestOpened
+    | RequestClosed
+    | Charged
+    | AgentEvaluated
+    | Judged
+    | Advanced
+    | IterationFinished
+    | Verified,
+    Field(discriminator="type"),
+]

@@ -1,0 +1,28 @@
+"""The held-out eval's results. They lie in the run's work folder, as agents can read the record."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from agent_team.journal.events import Data
+from agent_team.machine.files import append, read_text
+
+_FILE = "heldout.jsonl"
+
+
+class HeldOut(Data):
+    epoch: int
+    commit: str
+    score: float | None
+    failure: str = ""
+
+
+def add_heldout(work: Path, result: HeldOut) -> None:
+    append(work / _FILE, result.model_dump_json() + "\n")
+
+
+def read_heldout(work: Path) -> list[HeldOut]:
+    found = []
+    for line in read_text(work / _FILE).splitlines():
+        with suppress(ValueError):  # torn by a crash; it gets measured again
+            found.append(HeldOut.model_validate_json(line))
+    return found

@@ -1,0 +1,103 @@
+"""What has been spent, by path, and whether one more request fits."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from agent_team.journal.events import Charged, RequestClosed, RequestOpened
+
+LAST_TURN_REQUESTS = 2
+"""One to save the work, one to report."""
+_MOST_RESERVED = 0.35
+_ROUNDING = 1e-9
+
+
+@dataclass(frozen=True)
+class Share:
+    """A limit on what is spent at `path` and below it. The run's own has the empty path."""
+
+    path: str
+    usd: float
+    min_requests: int = 0
+    """An inner share stretches to this many requests, so that dear requests can't starve it."""
+
+
+def prefixes(path: str) -> Iterator[str]:
+    parts = path.split("/")
+    return ("/".join(parts[:length]) for length in range(len(parts) + 1))
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.requests = 0
+        self.dearest = 0.0
+        self.estimated_usd = 0.0
+        self.eval_usd = 0.0
+        self.open: dict[int, RequestOpened] = {}
+        self.session_totals: dict[str, float] = {}
+        self._spent: defaultdict[str, float] = defaultdict(float)
+        self._in_flight: Counter[str] = Counter()
+
+    def apply(self, event: RequestOpened | RequestClosed | Charged) -> None:
+        if isinstance(event, RequestOpened):
+            self.requests = max(self.requests, event.id)
+            self.open[event.id] = event
+            self._in_flight.update(prefixes(event.path))
+        elif isinstance(event, Charged):
+            self._book(event.path, event.usd)
+            if event.source == "eval":
+                self.eval_usd += event.usd
+            elif event.session_total_usd is None:
+                self.dearest = max(self.dearest, event.usd)
+            else:
+                self.session_totals[event.session] = event.session_total_usd
+        elif opened := self.open.pop(event.id, None):
+            self._in_flight.subtract(prefixes(opened.path))
+            self._book(opened.path, event.usd)
+            if event.estimate:
+                self.estimated_usd += event.usd
+            else:
+                self.dearest = max(self.dearest, event.usd)
+
+    def spent(self, path: str = "") -> float:
+        return self._spent.get(path, 0.0)
+
+    def unsettled(self) -> list[RequestClosed]:
+        """How the open requests are booked if their answers never come."""
+        return [RequestClosed(id=n, usd=open.reserved_usd, estimate=True) for n, open in self.open.items()]
+
+    def limit(self, share: Share) -> float:
+        return max(share.usd, share.min_requests * self.dearest)
+
+    def left(self, shares: Sequence[Share]) -> float:
+        return max(0.0, min(self.limit(share) - self.spent(share.path) for share in shares))
+
+    def covers(self, shares: Sequence[Share], usd: float) -> bool:
+        """Whether a fixed cost fits every share, beside the requests in flight."""
+        return all(
+            self.spent(share.path) + self._in_flight[share.path] * self.dearest + usd
+            <= self.limit(share) + _ROUNDING
+            for share in shares
+        )
+
+    def admits(self, shares: Sequence[Share], working: Sequence[str] = ()) -> Literal["yes", "wait", "no"]:
+        """Whether a request fits every share, beside a last turn for each of the `working` agents.
+
+        "wait" means that it depends on what the requests in flight turn out to cost.
+        """
+        answer: Literal["yes", "wait"] = "yes"
+        for share in shares:
+            agents = sum(share.path in prefixes(path) for path in working)
+            reserve = min(agents * LAST_TURN_REQUESTS * self.dearest, _MOST_RESERVED * self.limit(share))
+            room = self.limit(share) - reserve - self.spent(share.path) + _ROUNDING
+            if room < max(self.dearest, 2 * _ROUNDING):
+                return "no"
+            if room < (self._in_flight[share.path] + 1) * self.dearest:
+                answer = "wait"
+        # Until one request has a price, nothing says how many would fit at once.
+        return "wait" if self.open and not self.dearest else answer
+
+    def _book(self, path: str, usd: float) -> None:
+        for prefix in prefixes(path):
+            self._spent[prefix] += usd

@@ -1,0 +1,31 @@
+"""The task's own scripts around a team: pre_team.sh, snapshot.sh and done.sh."""
+
+from agent_team.journal.events import HookRan
+from agent_team.loop.protocols import Context
+from agent_team.machine.files import write_whole
+from agent_team.machine.gpus import showing_only
+from agent_team.machine.process import Command
+from agent_team.units import clip
+
+
+async def run_hook(context: Context, name: str, commit: str, step: str = "") -> int | None:
+    """Run it once, in a throw-away checkout of `commit`. Returns its exit code; None if the task has none."""
+    site, journal, history = context.site, context.journal, context.history
+    path = f"{context.path}/{step or name}"
+    if not (argv := site.task.script(f"{name}.sh")) or path in history.hooks:
+        return history.hooks.get(path)
+    checkout = site.slots.take("hook")
+    try:
+        await site.reset_for_scripts(checkout, commit)
+        env = showing_only(site.gpus, await site.environment(checkout, path, name))
+        env |= {"EAT_BEST_SCORE": repr(history.best_score), "EAT_BEST_COMMIT": history.best_commit}
+        done = await site.processes.run(Command(argv, checkout.root, env), site.task.config.shell_timeout)
+    finally:
+        site.slots.release(checkout)
+    write_whole(context.folder / f"{name}.txt", journal.redact(clip(done.output, 1_000_000)))
+    if done.cut or (done.code and name != "done"):
+        how = f"was ended ({done.cut})" if done.cut else f"exited with code {done.code}"
+        journal.warn(f"{name}.sh {how}; its output is in eat/log/iter_{context.path}/{name}.txt.")
+    code = done.code or int(bool(done.cut))
+    journal.append(HookRan(path=path, code=code))
+    return code

@@ -1,0 +1,80 @@
+"""What outlives a team: LEARNINGS.md and the artifacts."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from agent_team.errors import UsageError
+from agent_team.machine.files import append, read_text, remove, walk
+
+MAX_LEARNING_CHARACTERS = 20_000
+_HEADING = "# Learnings\n\nWhat worked, what failed and why. Add with `eat learn`; nothing here is removed.\n"
+
+
+class Memory:
+    def __init__(self, folder: Path, redact: Callable[[str], str]) -> None:
+        self.learnings = folder / "LEARNINGS.md"
+        self.artifacts = folder / "artifacts"
+        self._redact = redact
+        self.artifacts.mkdir(parents=True, exist_ok=True)
+        self._known: dict[str, None] = {}
+        self._stamp: tuple[int, int] | None = None
+        if not self.learnings.exists():
+            append(self.learnings, _HEADING)
+        self.keep()
+
+    def learn(self, who: str, text: str) -> None:
+        if not text.strip() or len(text) > MAX_LEARNING_CHARACTERS:
+            raise UsageError(
+                f"A learning has 1 to {MAX_LEARNING_CHARACTERS:,} characters; put bulk in artifacts/."
+            )
+        self.keep()
+        body = self._redact(text.strip()).replace("\n", "\n  ")
+        append(self.learnings, f"\n- [{who}] {body}\n")
+        self.keep()
+
+    def keep(self) -> None:
+        """Put back every line that someone overwrote since the last look."""
+        if self.learnings.is_symlink() or not self.learnings.is_file():
+            remove(self.learnings)
+            append(self.learnings, "")
+        about = self.learnings.stat()
+        if self._stamp == (about.st_size, about.st_ctime_ns):
+            return
+        self._stamp = (about.st_size, about.st_ctime_ns)
+        _scrub(self.learnings, self._redact)
+        now = dict.fromkeys(line for line in read_text(self.learnings).splitlines() if line.strip())
+        if lost := [line for line in self._known if line not in now]:
+            append(self.learnings, "\n" + "\n".join(lost) + "\n")
+        self._known |= now
+
+    def recent(self, most: int) -> str:
+        self.keep()
+        text = read_text(self.learnings).removeprefix(_HEADING).strip()
+        return (
+            text
+            if len(text) <= most
+            else "[older entries are in the file]\n" + text[-most:].partition("\n")[2]
+        )
+
+    def copy_to(self, folder: Path) -> Path:
+        """A throw-away memory for an agent that may only read. The artifacts are too large to copy."""
+        remove(folder)
+        folder.mkdir()
+        for page in self.learnings.parent.glob("*.md"):
+            append(folder / page.name, read_text(page))
+        (folder / self.artifacts.name).symlink_to(self.artifacts)
+        return folder
+
+    def scrub_artifacts(self, since: float) -> None:
+        for _, entry in walk(self.artifacts):
+            with suppress(OSError):
+                about = entry.stat(follow_symlinks=False)
+                if entry.is_file(follow_symlinks=False) and about.st_ctime >= since and about.st_size < 2**24:
+                    _scrub(Path(entry.path), self._redact)
+
+
+def _scrub(file: Path, redact: Callable[[str], str]) -> None:
+    text = file.read_bytes().decode(errors="surrogateescape")
+    if (clean := redact(text)) != text:
+        file.write_bytes(clean.encode(errors="surrogateescape"))

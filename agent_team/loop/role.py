@@ -1,0 +1,162 @@
+"""The simplest worker: one agent, with one prompt, in its own worktree."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from agent_team.agents.transcript import summarise
+from agent_team.errors import EatError
+from agent_team.journal.events import Candidate, Reply, RoleFinished, RoleReported, RoleResult, RoleStarted
+from agent_team.loop.protocols import Context, Work
+from agent_team.loop.session import Halt, Seat, seated
+from agent_team.machine.checkout import Checkout
+from agent_team.machine.files import write_whole
+from agent_team.machine.gpus import Gpu
+from agent_team.prompts import render
+from agent_team.referee.boundary import Boundary
+from agent_team.referee.branch import run_ref
+from agent_team.task.paths import Ownership
+from agent_team.units import clip
+
+_LONGEST_REPORT = 30_000
+_MOST_PATHS = 500
+
+
+@dataclass(frozen=True)
+class RoleWorker:
+    name: str
+    prompt: str
+    gpus: Sequence[Gpu]
+    model: str | None = None
+    owns: Sequence[str] = ()
+    timeout: float | None = None
+    branches: Mapping[str, str] = field(default_factory=dict)
+    """Other commits to offer in its private clone, by branch name."""
+
+    async def work(self, context: Context) -> Work:
+        result = await self.run(context.inner(self.name))
+        candidate = Candidate(line=f"iter_{context.n}/{self.name}", commit=result.commit, roles=(self.name,))
+        return Work((candidate,), result.reply.detail if result.reply.ending == "crashed" else "")
+
+    async def run(self, context: Context) -> RoleResult:
+        history, journal, site = context.history, context.journal, context.site
+        if result := history.at(context.path).results.get(context.path):
+            return result
+        timeout = self.timeout or site.task.config.role_timeout
+        context = replace(context, seconds=min(timeout, context.seconds or timeout))
+        started = history.working.get(context.path)
+        checkout = site.slots.claim(started.slot) if started else site.slots.take("role")
+        if started and checkout.exists():
+            context = replace(context, start=started.start)
+        else:
+            await context.engine.control.gate()
+            await asyncio.to_thread(
+                checkout.reset, context.start, {"best": history.best_commit, **self.branches}
+            )
+            journal.append(RoleStarted(path=context.path, slot=checkout.slot.name, start=context.start))
+        boundary = Boundary(
+            checkout, context.start, site.task.rules, Ownership(self.owns), history.calibration.products
+        )
+        if context.path not in history.reported:
+            await self._converse(context, checkout, boundary)
+        result = await self._save(context, checkout, boundary)
+        write_whole(context.folder / "report.md", f"{result.reply.text}\n")
+        journal.append(RoleFinished(result=result))
+        site.slots.release(checkout)
+        return result
+
+    async def _converse(self, context: Context, checkout: Checkout, boundary: Boundary) -> None:
+        def report(reply: Reply) -> None:
+            short = reply.model_copy(update={"text": clip(reply.text, _LONGEST_REPORT)})
+            context.journal.append(RoleReported(path=context.path, reply=short))
+
+        session_id = context.history.sessions.get(context.path)
+        seat = Seat(
+            name=self.name,
+            checkout=checkout,
+            boundary=boundary,
+            gpus=self.gpus,
+            model=self.model,
+            resume=session_id,
+            keeps_work=True,
+            fresh_start=lambda: self._full_prompt(context, takes_over=True),
+            last_turn=lambda ending: render("last_turn", ending=ending),
+        )
+        try:
+            async with seated(context, seat) as session:
+                if session_id:
+                    prompt = render("continue", cause="restart")
+                else:
+                    prompt = self._full_prompt(context, takes_over=False)
+                    write_whole(context.folder / "prompt.md", context.journal.redact(f"{prompt}\n"))
+                report(await session.ask(prompt))
+        except Halt:
+            raise
+        except (EatError, OSError) as error:
+            if context.path not in context.history.reported:
+                report(Reply(ending="crashed", detail=str(error)))
+
+    def _full_prompt(self, context: Context, takes_over: bool) -> str:
+        engine, history = context.engine, context.history
+        artifacts = engine.memory.artifacts / f"iter_{context.n}" / self.name
+        artifacts.mkdir(parents=True, exist_ok=True)
+        previous = next((it for it in reversed(history.iterations.values()) if it.finished), None)
+        return render(
+            "role",
+            role=self,
+            context=context,
+            task=context.site.task,
+            history=history,
+            noise=engine.referee.noise_text(),
+            judged=previous.judged.values() if previous and previous.epoch == history.epoch else (),
+            learnings=engine.memory.recent(12_000),
+            notes=engine.notes.standing(),
+            takes_over=takes_over,
+        )
+
+    async def _save(self, context: Context, checkout: Checkout, boundary: Boundary) -> RoleResult:
+        history, repo = context.history, context.site.repo
+        ref, reply = run_ref(history, f"iter_{context.path}"), history.reported[context.path]
+        since = history.working[context.path].at - 1
+        result = RoleResult(
+            path=context.path, role=self.name, start=context.start, commit=context.start, reply=reply
+        )
+
+        def save() -> RoleResult:
+            context.engine.memory.scrub_artifacts(since)
+            collected = boundary.collect()
+            commit = context.start
+            if collected.changed:
+                commit = repo.commit(
+                    collected.tree,
+                    f"iter {context.path}\n\n{clip(reply.text, 2000)}".replace("\0", ""),
+                    commit,
+                )
+                repo.set_ref(f"{ref}/result", commit)
+            if collected.as_left != collected.tree:
+                repo.set_ref(
+                    f"{ref}/as-left",
+                    repo.commit(collected.as_left, f"iter {context.path}, as left", context.start),
+                )
+            checkout.save_branches(f"{ref}/own")
+            paths = {
+                name: getattr(collected, name)[:_MOST_PATHS] for name in ("changed", "restored", "left_out")
+            }
+            return result.model_copy(
+                update={"commit": commit, "activity": summarise(context.folder), **paths}
+            )
+
+        try:
+            return await asyncio.to_thread(save)
+        except (EatError, OSError) as error:
+            aside = context.site.places.work / "unsaved" / context.path
+            if checkout.root.exists():  # the slot is about to be reused
+                aside.parent.mkdir(parents=True, exist_ok=True)
+                checkout.root.rename(aside)
+                context.journal.warn(
+                    f"The work of {context.path} could not be committed ({error}). It is in {aside}."
+                )
+            crashed = reply.model_copy(
+                update={"ending": "crashed", "detail": f"its worktree is unusable: {error}"}
+            )
+            return result.model_copy(update={"reply": crashed})

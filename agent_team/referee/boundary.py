@@ -1,0 +1,95 @@
+"""Turning an agent's worktree into a commit that holds only what it may change."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from agent_team.machine.checkout import Checkout, literal_pattern
+from agent_team.machine.git import SYMLINK, Change, Repo
+from agent_team.task.paths import CACHES, Ownership, PathRules, leads_outside
+
+MAX_NEW_FILE_BYTES = 50 * 2**20
+_EXECUTABLES = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
+
+
+@dataclass(frozen=True)
+class Collected:
+    tree: str
+    as_left: str
+    """The tree before anything was restored."""
+    changed: tuple[str, ...]
+    restored: tuple[str, ...]
+    left_out: tuple[str, ...]
+
+
+class Boundary:
+    def __init__(
+        self, checkout: Checkout, start: str, rules: PathRules, owns: Ownership, products: Sequence[str]
+    ):
+        self._checkout, self._start, self._rules, self._owns = checkout, start, rules, owns
+        self._products = set(products)
+        self._excludes = [*CACHES, *map(literal_pattern, products)]
+
+    def strays(self) -> list[str]:
+        """What is changed right now, and will not be kept."""
+        paths, _ = self._changed()
+        inside = tuple(f"{path}/" for path in self._checkout.submodule_paths())
+        return [
+            path
+            for path in paths
+            if path not in self._products
+            and (
+                f"{path}/".startswith(inside) or not self._allowed(path, _target(self._checkout.root / path))
+            )
+        ]
+
+    def collect(self) -> Collected:
+        repo = self._checkout.repo
+        paths, left_out = self._changed()
+        as_left = self._checkout.snapshot(paths)
+        strays = [
+            c for c in repo.changes(self._start, as_left) if not self._allowed(c.path, _stored(repo, c))
+        ]
+        tree = repo.overlay(as_left, {change.path: change.before for change in strays})
+        changed = tuple(change.path for change in repo.changes(self._start, tree))
+        inside = tuple(f"{path}/" for path in self._checkout.submodule_paths())
+        restored = {c.path for c in strays} | {path for path in paths if f"{path}/".startswith(inside)}
+        return Collected(tree, as_left, changed, tuple(sorted(restored - self._products)), tuple(left_out))
+
+    def _changed(self) -> tuple[list[str], list[str]]:
+        """The changed paths, and apart from them the new files that look like build output."""
+        paths = self._checkout.changed(self._excludes)
+        bulky = [path for path in paths if _is_bulk(self._checkout.root / path)]
+        tracked = self._checkout.repo.files(self._start) if bulky else {}
+        left_out = {path for path in bulky if path not in tracked}
+        return [path for path in paths if path not in left_out], sorted(left_out)
+
+    def _allowed(self, path: str, link_target: str | None) -> bool:
+        if link_target is not None and leads_outside(path, link_target):
+            return False
+        return self._rules.may_edit(path) and self._owns.covers(path)
+
+
+def pinned_tree(repo: Repo, commit: str, pin: str, rules: PathRules) -> str:
+    """The tree of `commit`, with every protected path as `pin` has it."""
+    strays = (change for change in repo.changes(pin, commit) if not rules.may_edit(change.path))
+    return repo.overlay(commit, {change.path: change.before for change in strays})
+
+
+def _target(path: Path) -> str | None:
+    return str(path.readlink()) if path.is_symlink() else None
+
+
+def _stored(repo: Repo, change: Change) -> str | None:
+    is_link = change.after and change.after.mode == SYMLINK
+    return os.fsdecode(repo.blob(change.after.sha)) if change.after and is_link else None
+
+
+def _is_bulk(path: Path) -> bool:
+    with suppress(OSError):
+        if path.is_file() and not path.is_symlink():
+            with path.open("rb") as file:
+                return path.stat().st_size > MAX_NEW_FILE_BYTES or file.read(4) in _EXECUTABLES
+    return False

@@ -1,0 +1,184 @@
+"""Building a commit in a clean checkout, and running the pinned eval there once."""
+
+import asyncio
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from agent_team.errors import EatError
+from agent_team.machine.checkout import Checkout
+from agent_team.machine.files import clean_bytes, remove, walk
+from agent_team.machine.gpus import showing_only
+from agent_team.machine.leases import Lease
+from agent_team.machine.process import MAX_OUTPUT, Command, Finished
+from agent_team.referee.score import BadScore, read_score
+from agent_team.task.site import Access, Site
+from agent_team.units import clip, show_duration, some
+
+COULD_NOT_MEASURE = 75
+_KEPT_OUTPUT = 20_000
+
+Stamps = dict[str, tuple[int, int, int] | None]
+"""Size and times of each file below a folder; None for a folder."""
+
+
+@dataclass(frozen=True)
+class Measurement:
+    score: float | None = None
+    failure: str = ""
+    unmeasured: bool = False
+    """The failure says nothing about the commit."""
+    output: str = ""
+    seconds: float = 0
+
+
+@dataclass
+class Build:
+    """A checkout that is ready to be measured, many times over."""
+
+    commit: str
+    checkout: Checkout
+    path: str
+    heldout: bool = False
+    env: dict[str, str] = field(default_factory=dict)
+    failure: Measurement | None = None
+    fresh: Stamps = field(default_factory=dict)
+    built: Stamps = field(default_factory=dict)
+    touched: set[str] = field(default_factory=set)
+    """What the build and the runs created or changed in the tree."""
+
+
+class LocalRunner:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+
+    async def build(self, commit: str, path: str, kind: str, *, heldout: bool = False) -> Build:
+        build = Build(commit, self._site.slots.take(kind), path, heldout)
+        try:
+            await self._build(build)
+        except BaseException:
+            self.discard(build)
+            raise
+        return build
+
+    def discard(self, build: Build) -> None:
+        self._site.slots.release(build.checkout)
+
+    async def run(
+        self,
+        build: Build,
+        lease: Lease | None,
+        extra: Mapping[str, str],
+        timeout: float,
+        free: Collection[str] | None,
+    ) -> Measurement:
+        """`free` are the protected paths that the eval itself is known to write; None while that is unknown."""
+        if not build.failure and not await asyncio.to_thread(_rewind, build):
+            await self._build(build)
+        if build.failure:
+            return build.failure
+        task = self._site.task
+        argv = ["bash", f"{task.heldout}/eval.sh"] if build.heldout else task.script("eval.sh")
+        env = showing_only(lease.gpus if lease else (), {**build.env, **extra})
+        command = await asyncio.to_thread(self._command, build, argv, env)
+        done = await self._site.processes.run(command, timeout, lease.watch if lease else None)
+        touched = await asyncio.to_thread(_touched, build)
+        build.touched |= touched
+        if free is not None and (tampered := self._protected(build, touched - set(free))):
+            return _failed(done, f"protected paths were changed while it was built or run: {some(tampered)}")
+        if failure := _failure(done, "the eval", timeout):
+            return failure
+        try:
+            score = read_score(done.stdout.decode(errors="replace"))
+        except BadScore as error:
+            hint = "; it must go to standard output" if b"SCORE:" in done.stderr else ""
+            return _failed(done, f"{error}{hint}")
+        return Measurement(score, output=clip(done.output, _KEPT_OUTPUT), seconds=done.seconds)
+
+    async def _build(self, build: Build) -> None:
+        site, checkout = self._site, build.checkout
+        await site.reset_for_scripts(checkout, build.commit)
+        if build.heldout:
+            _lay_heldout(site.repo.root / site.task.heldout, checkout.root / site.task.heldout)
+        build.fresh = await asyncio.to_thread(_stamps, checkout.root)
+        try:
+            build.env = site.without_secrets(await site.environment(checkout, build.path, "eval"))
+        except EatError as error:
+            build.failure = Measurement(failure=str(error))
+            return
+        if argv := site.task.script("build.sh"):
+            limit = max(site.task.config.shell_timeout, site.task.config.eval_timeout or 0)
+            # Compilers ask the GPUs for their architecture, so a build sees them, though it holds none.
+            command = await asyncio.to_thread(self._command, build, argv, showing_only(site.gpus, build.env))
+            build.failure = _failure(await site.processes.run(command, limit), "the build", limit)
+        build.built = await asyncio.to_thread(_stamps, checkout.slot)
+
+    def _command(self, build: Build, argv: list[str], env: Mapping[str, str]) -> Command:
+        site = self._site
+        readable = [site.repo.root / site.task.heldout] if build.heldout else []
+        wall = site.wall(build.checkout, env, Access(readable=readable, hidden=site.logins()))
+        cleanup = site.task.script("cleanup.sh")
+        return Command([*wall, *argv], build.checkout.root, env, [*wall, *cleanup] if cleanup else ())
+
+    def _protected(self, build: Build, touched: set[str]) -> list[str]:
+        task = self._site.task
+        return sorted(
+            path
+            for path in touched
+            if not task.rules.may_edit(path)
+            and (
+                path in build.fresh or (path.startswith(f"{task.folder}/") and path.endswith((".py", ".sh")))
+            )
+        )
+
+
+def _stamps(root: Path) -> Stamps:
+    found: Stamps = {}
+    for path, entry in walk(root):
+        about = entry.stat(follow_symlinks=False)
+        is_folder = entry.is_dir(follow_symlinks=False)
+        found[path] = None if is_folder else (about.st_size, about.st_mtime_ns, about.st_ctime_ns)
+    return found
+
+
+def _rewind(build: Build) -> bool:
+    """Undo the last run, so that it can't leave answers for the next. False if only a new build can."""
+    now = _stamps(build.checkout.slot)
+    kept = (
+        path for path in build.built if not path.startswith("tree/.git/index")
+    )  # `git status` rewrites it
+    if any(now.get(path, ()) != build.built[path] for path in kept):
+        return False
+    for path in now.keys() - build.built.keys():
+        remove(build.checkout.slot / path)
+    return True
+
+
+def _touched(build: Build) -> set[str]:
+    now = _stamps(build.checkout.root)
+    paths = now.keys() | build.fresh.keys()
+    return {p for p in paths if now.get(p, ()) != build.fresh.get(p, ()) and ".git" not in p.split("/")}
+
+
+def _lay_heldout(source: Path, target: Path) -> None:
+    remove(target)
+    target.mkdir(parents=True)
+    for entry in source.iterdir():
+        if entry.suffix == ".sh":
+            (target / entry.name).write_bytes(clean_bytes(entry.read_bytes()))
+        else:
+            (target / entry.name).symlink_to(entry)
+
+
+def _failed(done: Finished, failure: str, unmeasured: bool = False) -> Measurement:
+    return Measurement(None, failure, unmeasured, clip(done.output, _KEPT_OUTPUT), done.seconds)
+
+
+def _failure(done: Finished, what: str, timeout: float) -> Measurement | None:
+    if done.cut == "timeout":
+        return _failed(done, f"{what} timed out after {show_duration(timeout)}")
+    if done.cut == "flood":
+        return _failed(done, f"{what} printed more than {MAX_OUTPUT // 2**20} MiB")
+    if done.code == COULD_NOT_MEASURE:
+        return _failed(done, f"{what} could not measure (exit {COULD_NOT_MEASURE})", unmeasured=True)
+    return _failed(done, f"{what} exited with code {done.code}") if done.code else None

@@ -1,0 +1,56 @@
+"""One line for each event that someone watching a run would want to see."""
+
+import time
+
+from agent_team.journal import events as e
+from agent_team.journal.history import History
+from agent_team.units import clip, show_dollars, show_duration, show_score, some
+
+
+def progress_line(event: e.AnyEvent, history: History) -> str | None:
+    spent = history.ledger.spent
+    match event:
+        case e.Launched():
+            verb = "Starting" if history.launches == 1 else "Continuing"
+            budget = show_dollars(event.settings.budget_usd)
+            return f"{verb} run {history.run.run_id}: a budget of {budget}, billed to {event.login}."
+        case e.Warned():
+            return f"Warning: {event.text}"
+        case e.TaskPinned() if history.epoch == 1:
+            return f"The starting score is {show_score(event.baseline_score)} ({len(event.calibration.scores)} runs)."
+        case e.TaskPinned():
+            scores = f"baseline {show_score(event.baseline_score)}, best {show_score(event.best_score)}"
+            return f"The task or the device changed, so the scores were measured again: {scores}."
+        case e.IterationStarted():
+            return f"\nIteration {event.n}"
+        case e.TeamChosen():
+            diagnosis = (
+                f"  diagnosis: {clip(' '.join(event.reflection.split()), 600)}\n" if event.reflection else ""
+            )
+            return f"{diagnosis}  team: {some(event.roles, 20)}"
+        case e.RoleFinished(result=result):
+            how = f"{result.reply.ending}{': ' * bool(result.reply.detail)}{result.reply.detail}"
+            restored = f"; restored {some(result.restored, 4)}" if result.restored else ""
+            figures = f"{show_duration(result.reply.seconds)}, {show_dollars(spent(result.path))}"
+            return (
+                f"  {result.role} ({how}; {figures}) changed {some(result.changed, 4) or 'nothing'}{restored}"
+            )
+        case e.PhaseMerged() if event.conflicts:
+            return "\n".join(
+                f"  {role} conflicts in {some(files, 4)}; its work is kept"
+                for role, files in event.conflicts.items()
+            )
+        case e.Judged(verdict=verdict):
+            outcome = verdict.outcome.replace("_", " ")
+            return (
+                f"  {event.candidate.line}: {outcome}, score {show_score(verdict.score)} ({verdict.detail})"
+            )
+        case e.Advanced():
+            best = f"{'new best' if event.promoted else 'no gain; the best stays'} {show_score(event.best_score)}"
+            return f"  {best}; {show_dollars(spent())} spent so far"
+        case e.IterationFinished() if event.failure:
+            return f"  failed: {event.failure}"
+        case e.StateChanged() if event.reason and event.state in ("running", "paused", "waiting"):
+            until = f", until {time.strftime('%H:%M:%S', time.localtime(event.until))}" if event.until else ""
+            return event.reason if event.state == "running" else f"{event.state}{until}: {event.reason}"
+    return None

@@ -1,0 +1,205 @@
+"""Where a run stands, as data and as text."""
+
+import time
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from agent_team.journal.events import State, Verified
+from agent_team.journal.heldout import read_heldout
+from agent_team.journal.history import History
+from agent_team.units import clip, show_dollars, show_score, some
+
+_SHOWN_ITERATIONS = 10
+_SHOWN_WARNINGS = 6
+
+
+class IterationStatus(BaseModel):
+    n: int
+    roles: list[str]
+    score: float | None
+    promoted: bool
+    cost_usd: float
+    finished: bool
+    outdated: bool
+    """Scored under an earlier version of the task."""
+    flagged: list[str]
+    restored: list[str]
+
+
+class Gain(BaseModel):
+    """In score units, positive when the best is better. `low` and `high` bound a 95% interval."""
+
+    pairs: int
+    baseline_score: float
+    best_score: float
+    gain: float
+    low: float | None
+    high: float | None
+
+
+class HeldOutStatus(BaseModel):
+    baseline_score: float | None
+    best_score: float | None
+    warning: str | None
+
+
+class Status(BaseModel):
+    state: State
+    reason: str
+    until: float | None
+    run_id: str
+    pid: int | None
+    iteration: int
+    max_iterations: int
+    budget_usd: float
+    spent_usd: float
+    estimated_usd: float
+    api_equivalent: bool
+    cap: str
+    isolated: bool
+    direction: str
+    baseline_score: float | None
+    best_score: float | None
+    best_commit: str | None
+    verified: Gain | None
+    heldout: HeldOutStatus | None
+    diagnosis: str
+    working: list[str]
+    queue: dict[str, list[str]]
+    warnings: list[str]
+    iterations: list[IterationStatus]
+
+
+def status_of(history: History, *, alive: bool, with_heldout: bool = True) -> Status:
+    launch, ledger, last = history.launch, history.ledger, history.last
+    state, reason = history.state.state, history.state.reason
+    going = state in ("running", "paused", "waiting")
+    if going and not alive:
+        state, reason, going = "interrupted", "the harness died; `eat resume` goes on", False
+    cut_off = 0 if alive else sum(closing.usd for closing in ledger.unsettled())
+    iterations = [it for it in history.iterations.values() if it.team or it.finished]
+    verified = (
+        history.verified if history.verified and history.verified.commit == history.best_commit else None
+    )
+    heldout = _heldout(history) if with_heldout and history.epoch else None
+    return Status(
+        state=state,
+        reason=reason,
+        until=history.state.until if going else None,
+        run_id=history.run.run_id,
+        pid=launch.pid if going else None,
+        iteration=last.n if last and going else iterations[-1].n if iterations else 0,
+        max_iterations=launch.settings.iterations,
+        budget_usd=launch.settings.budget_usd,
+        spent_usd=round(ledger.spent() + cut_off, 6),
+        estimated_usd=round(ledger.estimated_usd + cut_off, 6),
+        api_equivalent=launch.subscription,
+        cap="hard" if launch.gateway else "best-effort",
+        isolated=launch.isolated,
+        direction=launch.direction,
+        baseline_score=history.pinned.baseline_score if history.epoch else None,
+        best_score=history.best_score if history.epoch else None,
+        best_commit=history.best_commit or None,
+        verified=Gain.model_validate(verified.model_dump()) if verified else None,
+        heldout=heldout,
+        diagnosis=iterations[-1].team.reflection if iterations and iterations[-1].team else "",
+        working=list(history.working) if going else [],
+        queue={path: list(behind) for path, behind in history.queue.items()} if going else {},
+        warnings=[*history.warnings, *([heldout.warning] if heldout and heldout.warning else [])],
+        iterations=[
+            IterationStatus(
+                n=it.n,
+                roles=list(it.roles),
+                score=it.score(history.sign),
+                promoted=bool(it.promoted),
+                cost_usd=round(ledger.spent(str(it.n)), 6),
+                finished=bool(it.finished),
+                outdated=it.epoch != history.epoch,
+                flagged=list(it.advanced.flagged) if it.advanced else [],
+                restored=sorted({path for result in it.results.values() for path in result.restored}),
+            )
+            for it in iterations
+        ],
+    )
+
+
+def _heldout(history: History) -> HeldOutStatus | None:
+    latest = {r.commit: r for r in read_heldout(Path(history.launch.work)) if r.epoch == history.epoch}
+    baseline, best = latest.get(history.pinned.baseline_commit), latest.get(history.best_commit)
+    if not baseline or not best:
+        return None
+    warning = None
+    if best.score is None:
+        warning = f"The held-out eval fails on the best commit: {best.failure}."
+    elif history.has_gain and best.score == 0 and baseline.score != 0:
+        warning = "The held-out eval parts from the main score: it finds the best commit incorrect."
+    elif history.has_gain and baseline.score is not None:
+        main = _relative(history.pinned.baseline_score, history.best_score, history.sign)
+        held = _relative(baseline.score, best.score, history.sign)
+        if held <= 0 or (baseline.score and history.pinned.baseline_score and held < main / 2):
+            warning = (
+                f"The held-out eval parts from the main score: it went from {show_score(baseline.score)} to "
+                f"{show_score(best.score)}, under half the main gain. The best may be overfitted."
+            )
+    return HeldOutStatus(baseline_score=baseline.score, best_score=best.score, warning=warning)
+
+
+def _relative(before: float, after: float, sign: int) -> float:
+    return sign * (after - before) / abs(before) if before else float(after != 0)
+
+
+def describe_gain(gain: Gain | Verified) -> str:
+    def amount(value: float) -> str:
+        return f"{value / abs(gain.baseline_score):+.1%}" if gain.baseline_score else f"{value:+.4g}"
+
+    text = (
+        f"{show_score(gain.baseline_score)} to {show_score(gain.best_score)}, a gain of {amount(gain.gain)}"
+    )
+    if gain.low is None or gain.high is None:
+        return f"{text} ({gain.pairs} fresh pair(s), too few for an interval)"
+    doubt = "; NOT CONFIRMED, as the interval includes no gain" if gain.low <= 0 else ""
+    return f"{text} (95% interval {amount(gain.low)} to {amount(gain.high)}, {gain.pairs} fresh pairs){doubt}"
+
+
+def describe(status: Status) -> str:
+    until = (
+        f" (until {time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(status.until))})" if status.until else ""
+    )
+    remarks = ", API-equivalent" * status.api_equivalent + "; the cap is best-effort" * (status.cap != "hard")
+    if status.estimated_usd:
+        remarks += f"; {show_dollars(status.estimated_usd)} of it estimated"
+    rows = [
+        ("state", f"{status.state}{': ' * bool(status.reason)}{status.reason}{until}"),
+        ("iteration", f"{status.iteration} of {status.max_iterations}"),
+        ("spent", f"{show_dollars(status.spent_usd)} of {show_dollars(status.budget_usd)}{remarks}"),
+    ]
+    if status.best_commit:
+        scores = f"{show_score(status.baseline_score)} at the start, {show_score(status.best_score)} at best"
+        better = "higher" if status.direction == "maximize" else "lower"
+        rows.append(("score", f"{scores} ({better} is better); eat/best is {status.best_commit[:12]}"))
+    if status.verified:
+        rows.append(("verified", describe_gain(status.verified)))
+    if held := status.heldout:
+        rows.append(
+            (
+                "held-out",
+                f"{show_score(held.baseline_score)} at the start, {show_score(held.best_score)} at best",
+            )
+        )
+    if status.working:
+        rows.append(("working", some(status.working, 20)))
+    rows += [("queued", f"{path}, behind {some(behind)}") for path, behind in status.queue.items()]
+    if status.diagnosis:
+        rows.append(("diagnosis", clip(" ".join(status.diagnosis.split()), 600)))
+    rows += [("warning", warning) for warning in status.warnings[-_SHOWN_WARNINGS:]]
+    lines = [f"{name:<10} {text}" for name, text in rows]
+    if status.iterations:
+        lines.append(f"\n{'iter':>5} {'score':>12} {'cost':>9}  {'result':<9} team")
+    for it in status.iterations[-_SHOWN_ITERATIONS:]:
+        result = "promoted" if it.promoted else "no gain" if it.finished else "under way"
+        remark = " (earlier eval)" * it.outdated + " (flagged)" * bool(it.flagged)
+        lines.append(
+            f"{it.n:>5} {show_score(it.score):>12} {show_dollars(it.cost_usd):>9}  {result:<9} {some(it.roles)}{remark}"
+        )
+    return "\n".join(lines)

@@ -1,0 +1,131 @@
+"""`eat doctor`: checks of the machine and the task, made before any money goes to a model."""
+
+import os
+import statistics
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from agent_team.agents.claude_login import NO_LOGIN, find_login
+from agent_team.journal.events import Calibration
+from agent_team.journal.history import History
+from agent_team.journal.ledger import Share
+from agent_team.machine.git import run_git
+from agent_team.machine.gpus import list_gpus
+from agent_team.machine.isolation import why_unavailable
+from agent_team.referee.baseline import PATH, Unmeasurable, calibrate, save_calibration
+from agent_team.referee.noise import default_max_pairs, estimate_noise
+from agent_team.referee.referee import describe_noise
+from agent_team.referee.sabotage import editable_files, sabotage
+from agent_team.referee.station import Lab
+from agent_team.run.ground import Ground
+from agent_team.run.offline import belongs_to_run, side_lab
+from agent_team.run.plan import require_prices
+from agent_team.units import show_dollars, show_duration, show_score, some
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: Literal["ok", "warn", "fail"]
+    topic: str
+    text: str
+
+
+Report = Callable[[Finding], None]
+
+
+def check_machine(ground: Ground | None, report: Report) -> None:
+    env: Mapping[str, str] = ground.env if ground else os.environ
+    git = run_git(Path("/"), "--version").decode().strip()
+    report(Finding("ok", "tools", f"Python {sys.version.split()[0]}, {git}"))
+    if not (login := find_login(env)):
+        report(Finding("fail", "login", NO_LOGIN))
+    else:
+        through = f", through {env['ANTHROPIC_BASE_URL']}" if env.get("ANTHROPIC_BASE_URL") else ""
+        remark = (
+            "; dollars are API-equivalent" * login.subscription + "; the cap is best-effort" * login.cloud
+        )
+        report(Finding("ok", "login", f"a run bills {login.name}{through}{remark}"))
+        if ground and ground.task.config.gateway and not login.cloud:
+            require_prices(ground)
+    if not (reason := ground.not_isolated if ground else why_unavailable()):
+        report(Finding("ok", "isolation", "bubblewrap works"))
+    elif not ground:  # the task's own warnings say it otherwise
+        report(Finding("warn", "isolation", f"none: {reason}"))
+    gpus = (ground and ground.gpus) or list_gpus(env)
+    names = ", ".join(f"{gpu.index} ({gpu.name})" for gpu in gpus)
+    if gpus and not (ground and ground.gpus):
+        report(Finding("warn", "GPUs", f"{names}; a run sees only those given by --gpus or EAT_GPUS"))
+    else:
+        report(Finding("ok", "GPUs", names or "none; timed evals take the CPU slot"))
+
+
+async def check_task(ground: Ground, history: History, report: Report) -> None:
+    for warning in ground.warnings():
+        report(Finding("warn", "task", warning))
+    book = belongs_to_run(ground, history)
+    async with side_lab(ground, history, book=book) as (lab, budget):
+        try:
+            calibration = await calibrate(
+                lab, ground.commit, PATH, budget, may_be_zero=ground.task.config.allow_zero_baseline
+            )
+        except Unmeasurable as error:
+            report(Finding("fail", "eval", str(error)))
+            return
+        _describe(ground, calibration, report)
+        sound = await _check_sabotage(lab, ground.commit, calibration, budget, report)
+        if sound:
+            save_calibration(
+                lab, ground.commit, calibration, 0 if book else lab.journal.history.ledger.spent()
+            )
+
+
+def _describe(ground: Ground, calibration: Calibration, report: Report) -> None:
+    seconds, usd = calibration.seconds, calibration.usd
+    score = show_score(statistics.median(calibration.scores))
+    report(
+        Finding("ok", "eval", f"the starting score is {score}, in a clean checkout on {calibration.device}")
+    )
+    pairs = ground.task.config.max_repeats or default_max_pairs(seconds, usd, None)
+    report(Finding("ok", "noise", describe_noise(calibration, pairs)))
+    exact = len(calibration.scores) > 1 and estimate_noise(calibration.scores).exact
+    runs = 1 if exact else 2 * pairs
+    report(
+        Finding(
+            "ok",
+            "time and cost",
+            f"one eval takes {show_duration(seconds)} and costs {show_dollars(usd)}; one verdict takes at most "
+            f"{runs} run(s), {show_duration(runs * seconds)} and {show_dollars(runs * usd)}; one for each of "
+            f"20 iterations, {show_duration(20 * runs * seconds)} and {show_dollars(20 * runs * usd)}",
+        )
+    )
+
+
+async def _check_sabotage(
+    lab: Lab, commit: str, calibration: Calibration, budget: Share, report: Report
+) -> bool:
+    topic = "measures the candidate"
+    if not lab.counts(calibration.scores[0]):
+        report(
+            Finding("warn", topic, "not checked: the task starts from nothing, so there is nothing to break")
+        )
+        return True
+    if not (files := editable_files(lab, commit)):
+        report(
+            Finding(
+                "fail", topic, "no committed file is editable. Check `editable` and `protect` in config.yaml."
+            )
+        )
+        return False
+    trials = await sabotage(lab, commit, calibration, budget)
+    for trial in trials:
+        seen = f"with the editable files {trial.name}, {trial.failure or f'the score is {show_score(trial.score)}'}"
+        if trial.noticed is False:
+            seen += (
+                f". So the eval does not check what {some(files, 4)} do: it may run an installed, "
+                "prebuilt or cached copy, or never check the results. Mend the eval first."
+            )
+        report(Finding("warn" if trial.noticed is None else "ok" if trial.noticed else "fail", topic, seen))
+    return all(trial.noticed is not False for trial in trials)

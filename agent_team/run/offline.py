@@ -1,0 +1,111 @@
+"""Measuring outside a run, for `eat eval`, `eat verify` and `eat doctor`. What that costs is booked."""
+
+import math
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, closing, contextmanager
+from pathlib import Path
+
+from agent_team.errors import EatError
+from agent_team.home import RECORD
+from agent_team.journal.events import Charged
+from agent_team.journal.history import History
+from agent_team.journal.journal import Journal, locked, read_history
+from agent_team.journal.ledger import Share
+from agent_team.machine.clock import Clock
+from agent_team.machine.files import remove
+from agent_team.machine.git import Repo
+from agent_team.machine.process import Processes
+from agent_team.referee.referee import Referee
+from agent_team.referee.runner import Measurement
+from agent_team.referee.station import Lab, Station, Waiting
+from agent_team.run.ground import Ground, open_lab
+from agent_team.run.operator import tell_run
+
+
+def working_commit(repo: Repo, task_folder: str, *, only_task: bool) -> str:
+    """An unreferenced commit of HEAD plus the task folder as it is on disk, and else the edits to tracked files."""
+    head = repo.head()
+    with repo.scratch_index() as index:
+        repo.git("read-tree", head, index=index)
+        work_tree = f"--work-tree={repo.root}"
+        if not only_task:
+            repo.git(work_tree, "add", "--update", index=index)
+        listed = ("ls-files", "-z", "--modified", "--others", "--exclude-standard", "--exclude=__pycache__/")
+        private = (f":!{task_folder}/heldout", f":!{RECORD}")
+        paths = repo.raw(work_tree, *listed, "--", task_folder, *private, index=index)
+        repo.git(work_tree, "update-index", "--add", "--remove", "-z", "--stdin", stdin=paths, index=index)
+        tree = repo.git("write-tree", index=index)
+    return head if tree == repo.tree(head) else repo.commit(tree, "the working tree", head)
+
+
+def belongs_to_run(ground: Ground, history: History) -> bool:
+    return bool(history.epoch) and history.pinned.fingerprint == ground.task.fingerprint
+
+
+@contextmanager
+def _scratch(ground: Ground) -> Iterator[Path]:
+    ground.state.mkdir(parents=True, exist_ok=True)
+    work = Path(tempfile.mkdtemp(prefix="once-", dir=ground.state))
+    try:
+        yield work
+    finally:
+        remove(work)
+
+
+@asynccontextmanager
+async def _lab(ground: Ground, journal: Journal, work: Path) -> AsyncIterator[Lab]:
+    async def never_paused() -> None:
+        return
+
+    with Clock() as clock:
+        processes = Processes(work.name, clock, ground.task.config.grace)
+        async with open_lab(ground, journal, work, work, processes, never_paused) as lab:
+            yield lab
+
+
+@asynccontextmanager
+async def side_lab(ground: Ground, history: History, *, book: bool) -> AsyncIterator[tuple[Lab, Share]]:
+    """A lab with a journal of its own. With `book`, it spends from the run's budget."""
+    left = history.launch.settings.budget_usd - history.ledger.spent() if book else math.inf
+    with _scratch(ground) as work, closing(Journal(work)) as journal:
+        try:
+            async with _lab(ground, journal, work) as lab:
+                yield lab, Share("", left)
+        finally:
+            if book and (usd := journal.history.ledger.spent()):
+                _charge(ground.record, usd)
+
+
+def _charge(record: Path, usd: float) -> None:
+    if not tell_run(record, {"ask": "charge", "usd": usd}):
+        with locked(record), closing(Journal(record)) as journal:
+            journal.append(Charged(path="operator", usd=usd, source="eval"))
+
+
+async def evaluate(ground: Ground, commit: str, waiting: Waiting) -> Measurement:
+    history = read_history(ground.record)
+    async with (
+        side_lab(ground, history, book=bool(history.launches)) as (lab, budget),
+        lab.built(commit, "0/eval") as build,
+        Station(lab, "0/eval", (budget,), waiting=waiting) as station,
+    ):
+        return await station.measure(build)
+
+
+async def verify(ground: Ground, pairs: int | None) -> None:
+    """Journal a fresh measurement of the gain, through the live run if there is one."""
+    if tell_run(ground.record, {"ask": "verify", "pairs": pairs}):
+        return
+    with (
+        locked(ground.record),
+        _scratch(ground) as work,
+        closing(Journal(ground.record, ground.redactor)) as journal,
+    ):
+        if not belongs_to_run(ground, journal.history):
+            raise EatError(
+                "The eval is not the one that the run was scored with. `eat resume` measures it anew."
+            )
+        async with _lab(ground, journal, work) as lab:
+            budget = Share("", journal.history.launch.settings.budget_usd)
+            journal.append(await Referee(lab, budget).verify(pairs))

@@ -1,0 +1,92 @@
+"""Everything that a launch checks before it changes or spends anything."""
+
+from dataclasses import dataclass
+
+from agent_team.agents.claude_login import NO_LOGIN, Login, find_login
+from agent_team.agents.prices import Prices, unpriced
+from agent_team.errors import EatError, UsageError
+from agent_team.home import RECORD
+from agent_team.journal.events import Settings
+from agent_team.journal.history import History
+from agent_team.journal.journal import read_history, require_idle
+from agent_team.loop.protocols import Strategy
+from agent_team.machine.git import Repo
+from agent_team.referee.branch import BEST, require_movable
+from agent_team.run.ground import Ground, survey
+from agent_team.run.settings import Request, settle
+from agent_team.strategies.solo import Solo
+from agent_team.strategies.team.config import Allowed, ConfigFault, parse_team_config
+from agent_team.strategies.team.supervisor import Supervisor
+from agent_team.strategies.team.team import FixedTeam, TeamOptions
+from agent_team.units import some
+
+
+@dataclass(frozen=True)
+class Plan:
+    ground: Ground
+    settings: Settings
+    strategy: Strategy
+    login: Login
+    gateway: bool
+    new: bool
+
+    def warnings(self) -> list[str]:
+        found = self.ground.warnings()
+        if dirty := self.ground.repo.uncommitted():
+            found.append(
+                f"You have uncommitted changes ({some(dirty, 5)}). "
+                "The run uses only what is committed, and leaves them as they are."
+            )
+        if not self.gateway:
+            found.append(
+                "Requests do not pass the gateway, so costs come from the SDK and the cap is best-effort: "
+                "the bill can pass it by the requests under way."
+            )
+        return found
+
+
+def plan_launch(repo: Repo, request: Request) -> Plan:
+    require_idle(repo.root / RECORD)
+    history = History() if request.new else read_history(repo.root / RECORD)
+    recorded = history.launch.settings if history.launches else None
+    ground = survey(repo, repo.head(), recorded, request.gpus)
+    settings = settle(request, recorded, ground.variables)
+    require_movable(repo)
+    if not history.epoch and not request.new and repo.resolve(BEST):
+        raise UsageError(
+            "The branch eat/best exists, but eat/log/ has no run that made it. "
+            "`eat run --new` keeps it under eat/archive/ and starts a run."
+        )
+    strategy = _strategy(ground, settings, history)
+    if not (login := find_login(ground.env)):
+        raise EatError(NO_LOGIN)
+    gateway = ground.task.config.gateway and not login.cloud
+    if gateway:
+        require_prices(ground)
+    return Plan(ground, settings, strategy, login, gateway, request.new)
+
+
+def require_prices(ground: Ground) -> None:
+    prices = Prices(ground.task.config.prices)
+    for model in filter(None, (ground.options.supervisor_model, *ground.options.agent_models)):
+        if not prices.may_be_chosen(model):
+            raise UsageError(unpriced(model))
+
+
+def _strategy(ground: Ground, settings: Settings, history: History) -> Strategy:
+    options = ground.options
+    if settings.strategy == "solo":
+        return Solo(options.default_model)
+    team_options = TeamOptions(options.default_model, options.team_wall_seconds)
+    allowed = Allowed(
+        settings.team_size, options.agent_models, options.gpus, ("claude",), frozenset(history.lines)
+    )
+    if settings.team is None:
+        adopted = ground.env.get("RESUME_SESSION_ID", "").strip() or None
+        return Supervisor(allowed, team_options, options.supervisor_model, options.refresh_usd, adopted)
+    try:
+        return FixedTeam(parse_team_config(settings.team, allowed, markers_required=False), team_options)
+    except ConfigFault as fault:
+        raise UsageError(
+            f"The team file cannot be used:\n{fault}\n(--team-size, --gpus and AGENT_MODELS set the limits.)"
+        ) from None

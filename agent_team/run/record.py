@@ -1,0 +1,89 @@
+"""The Markdown pages of eat/log/, kept in step with the journal."""
+
+from pathlib import Path
+
+from agent_team.journal import events as e
+from agent_team.journal.history import History, Iteration
+from agent_team.machine.files import append, write_whole
+from agent_team.prompts import render
+from agent_team.units import clip, show_dollars, show_score, some
+
+_HISTORY = "memory/EVOLUTION_HISTORY.md"
+_BUDGET_ROWS = 100
+
+
+class Record:
+    def __init__(self, folder: Path, history: History) -> None:
+        """Writes every page afresh, as a crash may have come between an event and its page."""
+        self._folder, self._history = folder, history
+        finished = [iteration for iteration in history.iterations.values() if iteration.finished]
+        write_whole(folder / _HISTORY, "# Evolution history\n" + "".join(map(self._chapter, finished)))
+        for name in ("TEAM_CONFIG.md", "TEAM_OUTPUT.md"):
+            if not (folder / name).exists():
+                write_whole(folder / name, "No team has run yet.\n")
+        if history.last:
+            self._write_team(history.last)
+        if finished:
+            self._write_output(finished[-1])
+
+    def __call__(self, event: e.AnyEvent) -> None:
+        if isinstance(event, e.TeamChosen):
+            self._write_team(self._history.at(event.path))
+        elif isinstance(event, e.IterationFinished):
+            iteration = self._history.iterations[event.n]
+            append(self._folder / _HISTORY, self._chapter(iteration))
+            self._write_output(iteration)
+        if isinstance(
+            event, e.Launched | e.TeamChosen | e.RoleFinished | e.IterationFinished | e.StateChanged
+        ):
+            self._write_budget()
+
+    def _write_team(self, iteration: Iteration) -> None:
+        if iteration.team:
+            text = iteration.team.config or f"No team config: {some(iteration.roles)} works alone."
+            for name in ("TEAM_CONFIG.md", f"iter_{iteration.n}/team_config.md"):
+                write_whole(self._folder / name, f"{text.rstrip()}\n")
+
+    def _write_output(self, iteration: Iteration) -> None:
+        text = render(
+            "team_output", it=iteration, history=self._history, record=self._folder, longest_report=30_000
+        )
+        for name in ("TEAM_OUTPUT.md", f"iter_{iteration.n}/team_output.md"):
+            write_whole(self._folder / name, f"{text}\n")
+
+    def _write_budget(self) -> None:
+        launch, ledger = self._history.launch, self._history.ledger
+        budget, spent = launch.settings.budget_usd, ledger.spent()
+        lines = [
+            "# Budget\n",
+            f"- Budget: {show_dollars(budget)}",
+            f"- Spent: {show_dollars(spent)}{' (API-equivalent: a subscription is billed)' * launch.subscription}",
+            f"- Left: {show_dollars(max(0, budget - spent))}",
+            f"- Of that spent, on evals: {show_dollars(ledger.eval_usd)}",
+            f"- Of that spent, estimated for requests that were cut off: {show_dollars(ledger.estimated_usd)}",
+            f"- Billed to: {launch.login}\n",
+            f"The latest {_BUDGET_ROWS} iterations:\n\n| iteration | in all | supervisor | roles |\n|---|---|---|---|",
+        ]
+        for it in list(self._history.iterations.values())[-_BUDGET_ROWS:]:
+            roles = ", ".join(f"{r.role} {show_dollars(ledger.spent(r.path))}" for r in it.results.values())
+            total, supervisor = (
+                show_dollars(ledger.spent(path)) for path in (str(it.n), f"{it.n}/supervisor")
+            )
+            lines.append(f"| {it.n} | {total} | {supervisor} | {roles} |")
+        write_whole(self._folder / "BUDGET.md", "\n".join(lines) + "\n")
+
+    def _chapter(self, it: Iteration) -> str:
+        best = it.advanced.best_score if it.advanced else it.best_before
+        result = f"promoted, {show_score(it.best_before)} to" if it.promoted else "no gain, the best stays"
+        lines = [f"\n## Iteration {it.n}: {result} {show_score(best)}\n"]
+        if it.team and it.team.reflection:
+            lines.append("> " + clip(it.team.reflection, 6000).replace("\n", "\n> ") + "\n")
+        lines.append(f"- Team: {some(it.roles, 100) or 'none'}")
+        lines.append(f"- Cost: {show_dollars(self._history.ledger.spent(str(it.n)))}")
+        lines += [
+            f"- {line}: {j.verdict.outcome.replace('_', ' ')}, score {show_score(j.verdict.score)} ({j.verdict.detail})"
+            for line, j in it.judged.items()
+        ]
+        if it.finished and it.finished.failure:
+            lines.append(f"- Failed: {it.finished.failure}")
+        return "\n".join(lines) + "\n"

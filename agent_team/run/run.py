@@ -1,0 +1,202 @@
+"""One launch of a run, from taking the lock to its last journal line."""
+
+import asyncio
+import os
+import signal
+import time
+import traceback
+import uuid
+from collections.abc import Callable
+from contextlib import closing, suppress
+from pathlib import Path
+
+from agent_team.agents.protocol import Agent
+from agent_team.errors import EatError
+from agent_team.journal import events as e
+from agent_team.journal.history import History
+from agent_team.journal.journal import Journal, locked
+from agent_team.journal.ledger import Share
+from agent_team.journal.notes import Notes
+from agent_team.loop.control import Control
+from agent_team.loop.loop import STOPPED, run_loop
+from agent_team.loop.memory import Memory
+from agent_team.loop.protocols import Engine
+from agent_team.machine.clock import Clock
+from agent_team.machine.files import remove, write_whole
+from agent_team.machine.process import Processes
+from agent_team.machine.sockets import Message, serving
+from agent_team.referee.baseline import Unmeasurable, pin_task
+from agent_team.referee.branch import sync_best
+from agent_team.referee.heldout import measure_heldout
+from agent_team.referee.referee import Referee
+from agent_team.referee.station import Lab
+from agent_team.run.folders import archive, tidy
+from agent_team.run.ground import open_lab
+from agent_team.run.operator import OPERATOR_SOCKET
+from agent_team.run.plan import Plan
+from agent_team.run.record import Record
+from agent_team.run.watchers import EvalWatch, Notifier, look_around
+
+Observer = Callable[[e.AnyEvent, History], None]
+
+
+def launch(plan: Plan, observer: Observer, say: Callable[[str], None], ready: Callable[[], None]) -> History:
+    """Run until the run ends. `ready` is called once the starting score is known."""
+    ground = plan.ground
+    with locked(ground.record), Clock() as clock:
+        for notice in archive(ground.repo, ground.record) if plan.new else ():
+            say(notice)
+        with closing(Journal(ground.record, ground.redactor)) as journal:
+            if not journal.history.launches:
+                journal.append(e.RunStarted(run_id=f"{time.strftime('%y%m%d')}-{uuid.uuid4().hex[:6]}"))
+            journal.listeners.append(lambda event: observer(event, journal.history))
+            run = _Run(plan, journal, clock, ready)
+            asyncio.run(run.main())
+            tidy(run.work, journal.history)
+            return journal.history
+
+
+class _Run:
+    def __init__(self, plan: Plan, journal: Journal, clock: Clock, ready: Callable[[], None]) -> None:
+        self._plan, self._journal, self._history, self._ready = plan, journal, journal.history, ready
+        self._control = Control(journal, clock)
+        self._processes = Processes(self._history.run.run_id, clock, plan.ground.task.config.grace)
+        self._budget = Share("", plan.settings.budget_usd)
+        self.work = plan.ground.state / self._history.run.run_id
+        if self._history.launches:
+            self._processes.sweep()
+            earlier = self._history.launch
+            if Path(earlier.sockets).name.startswith("eat-sockets-"):
+                with suppress(OSError):
+                    remove(Path(earlier.sockets))
+            if self._history.working and Path(earlier.work).is_dir():
+                self.work = Path(earlier.work)
+
+    async def main(self) -> None:
+        ground, journal = self._plan.ground, self._journal
+        async with (
+            open_lab(ground, journal, ground.record, self.work, self._processes, self._control.gate) as lab,
+            serving(lab.site.places.sockets / OPERATOR_SOCKET, self._answer),
+        ):
+            self._referee = Referee(lab, self._budget)
+            notifier = Notifier(lab.site, journal, ground.options.notify) if ground.options.notify else None
+            journal.listeners += [
+                Record(ground.record, self._history),
+                EvalWatch(lab.site, journal, ground.commit),
+            ]
+            journal.listeners += [notifier] if notifier else []
+            self._working = asyncio.create_task(self._work(lab))
+            for signum in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                if signum != signal.SIGHUP or signal.getsignal(signum) != signal.SIG_IGN:  # nohup
+                    asyncio.get_running_loop().add_signal_handler(signum, self._on_signal, signum)
+            self._announce_launch(lab)
+            end = await self._ending()
+            for closing_event in self._history.ledger.unsettled():
+                journal.append(closing_event)
+            self._control.end()
+            journal.append(end)
+            if notifier:
+                await notifier.drain(3 if self._working.cancelled() else 60)
+
+    def _announce_launch(self, lab: Lab) -> None:
+        plan = self._plan
+        self._journal.append(
+            e.Launched(
+                settings=plan.settings,
+                pid=os.getpid(),
+                host=os.uname().nodename,
+                work=str(self.work),
+                sockets=str(lab.site.places.sockets),
+                direction=plan.ground.task.config.direction,
+                isolated=lab.site.isolated,
+                login=plan.login.name,
+                subscription=plan.login.subscription,
+                gateway=plan.gateway,
+            )
+        )
+        for warning in plan.warnings():
+            self._journal.warn(warning)
+
+    async def _ending(self) -> e.StateChanged:
+        try:
+            reason = await self._working
+        except asyncio.CancelledError:
+            return e.StateChanged(state="stopped", reason="stopped at once; unfinished work is kept")
+        except (EatError, OSError) as error:
+            return e.StateChanged(state="failed", reason=str(error))
+        except Exception as error:
+            write_whole(self._plan.ground.record / "crash.txt", self._journal.redact(traceback.format_exc()))
+            reason = f"EAT has a bug: {error!r}. eat/log/crash.txt has the details, and `eat resume` goes on."
+            return e.StateChanged(state="failed", reason=reason)
+        return e.StateChanged(state="stopped" if reason == STOPPED else "finished", reason=reason)
+
+    async def _work(self, lab: Lab) -> str:
+        ground, places = self._plan.ground, lab.site.places
+        for started in self._history.working.values():
+            lab.site.slots.claim(started.slot)
+        engine = Engine(
+            lab=lab,
+            referee=self._referee,
+            agent=await asyncio.to_thread(_load_agent, lab, ground.options.disallowed),
+            control=self._control,
+            memory=Memory(places.memory, self._journal.redact),
+            notes=Notes(places.record, self._journal),
+            enforce_timeouts=ground.options.enforce_timeouts,
+        )
+        look_around(engine, ground.options.pause_file)
+        watching = asyncio.create_task(self._watch(engine))
+        try:
+            if self._history.epoch:
+                sync_best(ground.repo, self._journal)
+            await pin_task(lab, ground.commit, self._budget)
+            self._ready()
+            reason = await run_loop(engine, self._plan.strategy)
+            await self._conclude(lab)
+            return reason
+        finally:
+            watching.cancel()
+
+    async def _watch(self, engine: Engine) -> None:
+        while True:
+            await asyncio.sleep(0.25)
+            with suppress(OSError, EatError):  # whatever is wrong with the disk, the loop meets it too
+                look_around(engine, self._plan.ground.options.pause_file)
+
+    async def _conclude(self, lab: Lab) -> None:
+        history = self._history
+        if not history.has_gain or (history.verified and history.verified.commit == history.best_commit):
+            return
+        await measure_heldout(lab, self._budget, again=True)
+        try:
+            self._journal.append(await self._referee.verify())
+        except Unmeasurable as error:
+            self._journal.warn(f"The gain could not be verified: {error.result.failure}. Try `eat verify`.")
+
+    def _on_signal(self, signum: int) -> None:
+        self._stop(now=self._control.stopping and signum != signal.SIGHUP)
+
+    def _stop(self, now: bool) -> None:
+        self._control.stop()
+        if now and not self._working.cancelling():
+            self._working.cancel()
+
+    async def _answer(self, request: Message, send: Callable[[Message], None]) -> None:
+        match request["ask"]:
+            case "pause":
+                self._control.set_paused("operator", "paused by `eat pause`; `eat resume` goes on")
+            case "resume":
+                self._control.set_paused("operator", None)
+            case "stop":
+                self._stop(request["now"])
+            case "charge":
+                self._journal.append(e.Charged(path="operator", usd=request["usd"], source="eval"))
+            case "verify":
+                self._journal.append(await self._referee.verify(request["pairs"]))
+        send({"state": self._history.state.state, "reason": self._history.state.reason})
+
+
+def _load_agent(lab: Lab, disallowed: tuple[str, ...]) -> Agent:
+    from agent_team.agents.claude import ClaudeCode  # the SDK takes over a second to import
+
+    lab.meter.prices.knows("")  # as does the price table, which would hold up the first request
+    return ClaudeCode(lab.site, disallowed)

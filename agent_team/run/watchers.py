@@ -1,0 +1,94 @@
+"""What a run keeps an eye on, and whom it tells."""
+
+import asyncio
+import shutil
+from pathlib import Path
+
+from agent_team.journal import events as e
+from agent_team.journal.journal import Journal
+from agent_team.loop.protocols import Engine
+from agent_team.machine.files import read_text
+from agent_team.machine.process import Command
+from agent_team.task.site import Site
+from agent_team.units import show_dollars, show_score, some
+
+_NOTIFY_SECONDS = 30
+_QUIET_SECONDS = 600
+
+
+def look_around(engine: Engine, pause_file: Path | None) -> None:
+    """Pause for the pause file and for a filling disk, and take in new notes."""
+    site = engine.lab.site
+    paused = pause_file and pause_file.exists()
+    engine.control.set_paused("file", f"{pause_file} exists; remove it to go on" if paused else None)
+    least = site.task.config.min_free_gb
+    full = [f for f in (site.places.record, site.places.work) if shutil.disk_usage(f).free < least * 1e9]
+    low = (
+        f"low disk: under {least:g} GB are free at {full[0]}; the run goes on when there is room"
+        if full
+        else None
+    )
+    engine.control.set_paused("disk", low)
+    engine.notes.all()
+
+
+class EvalWatch:
+    """Says so when the eval in the user's own checkout changes under a run, whoever changed it."""
+
+    def __init__(self, site: Site, journal: Journal, commit: str) -> None:
+        self._root, self._journal = site.repo.root, journal
+        paths = [*site.repo.files(commit, f"{site.task.folder}/"), *site.task.called]
+        watched = (path for path in paths if site.task.rules.unguarded or not site.task.rules.may_edit(path))
+        self._seen = {path: self._content(path) for path in watched}
+
+    def __call__(self, event: e.AnyEvent) -> None:
+        if isinstance(event, e.Advanced) and (
+            edited := [p for p, seen in self._seen.items() if self._content(p) != seen]
+        ):
+            self._journal.warn(
+                f"{some(edited)} changed in your own checkout during the run. Scores still come from the eval as "
+                "it was at the launch. If that was not you, undo it before the next launch."
+            )
+
+    def _content(self, path: str) -> int:
+        return hash(read_text(self._root / path))
+
+
+class Notifier:
+    """Runs the `notify` command on a new best, a wait and the end. The message is data, never code."""
+
+    def __init__(self, site: Site, journal: Journal, command: str) -> None:
+        self._site, self._journal, self._command = site, journal, command
+        self._running: set[asyncio.Task[None]] = set()
+        self._last_wait = 0.0
+
+    def __call__(self, event: e.AnyEvent) -> None:
+        history = self._journal.history
+        if isinstance(event, e.Advanced) and event.promoted:
+            self._send("best", f"New best in iteration {event.n}: {show_score(event.best_score)}.")
+        elif isinstance(event, e.StateChanged) and event.state in ("waiting", "paused"):
+            if event.at - self._last_wait > _QUIET_SECONDS:
+                self._last_wait = event.at
+                self._send("wait", f"The run is {event.state}: {event.reason}")
+        elif isinstance(event, e.StateChanged) and event.state != "running":
+            figures = f"Best {show_score(history.best_score)}, spent {show_dollars(history.ledger.spent())}."
+            self._send("end", f"The run {event.state}: {event.reason}. {figures}")
+
+    async def drain(self, seconds: float) -> None:
+        if self._running:
+            await asyncio.wait(self._running, timeout=seconds)
+
+    def _send(self, kind: str, message: str) -> None:
+        task = asyncio.create_task(self._run(kind, message.replace("\0", "")[:4000]))
+        self._running.add(task)
+        task.add_done_callback(self._running.discard)
+
+    async def _run(self, kind: str, message: str) -> None:
+        site = self._site
+        env = {**site.env, "EAT_EVENT": kind, "EAT_MESSAGE": message, "EAT_RUN": str(site.places.record)}
+        argv = ["bash", "-c", self._command, "notify", message]
+        done = await site.processes.run(Command(argv, site.repo.root, env), _NOTIFY_SECONDS)
+        if done.code:
+            self._journal.warn(
+                f"The notify command exited with code {done.code}: {done.output[-300:].strip()}"
+            )

@@ -1,0 +1,40 @@
+"""Telling secrets from other variables, and keeping them out of text."""
+
+import re
+from collections.abc import Mapping
+
+_SECRET_NAME = re.compile(
+    r"(?:^|_)(?:API_?KEY|KEYS?|PASS|PASSPHRASE|PAT|AUTH|COOKIES?|DSN|WEBHOOK|CREDENTIALS?)(?:_|$)"
+    r"|TOKEN(?:_|$)|SECRET|PASSW(?:OR)?D|^ANTHROPIC_CUSTOM_HEADERS$",
+    re.IGNORECASE,
+)
+_SECRET_VALUE = re.compile(
+    r"^(?:sk-|ghp_|gho_|github_pat_|glpat-|hf_|xox[abp]-|AKIA)\S{12}|://[^/\s:@]*:[^/\s@]+@"
+)
+_ANTHROPIC_KEY = r"sk-ant-[\w-]{16,}"
+_SHORTEST = 8
+
+# What the usual tools keep their logins in, below the home folder.
+LOGIN_FILES = (
+    *(".ssh", ".aws", ".azure", ".gnupg", ".netrc", ".git-credentials", ".pypirc", ".docker/config.json"),
+    *(".config/gh", ".config/gcloud", ".codex", ".claude", ".claude.json", ".cache/huggingface/token"),
+)
+
+
+def is_secret(name: str, value: str) -> bool:
+    return bool(_SECRET_NAME.search(name) or _SECRET_VALUE.search(value))
+
+
+class Redactor:
+    def __init__(self, env: Mapping[str, str], also: tuple[str, ...] = ()) -> None:
+        values = {
+            value
+            for name, value in env.items()
+            # A path to a key is no key, and blanking it would garble the record's own paths.
+            if (name in also or is_secret(name, value)) and len(value) >= _SHORTEST and value[0] != "/"
+        }
+        known = map(re.escape, sorted(values, key=len, reverse=True))
+        self._pattern = re.compile("|".join([*known, _ANTHROPIC_KEY]))
+
+    def __call__(self, text: str) -> str:
+        return self._pattern.sub("[redacted]", text)

@@ -1,0 +1,221 @@
+"""How a task's commands run on this machine: their checkouts, variables and walls."""
+
+import asyncio
+import json
+import os
+import re
+import shlex
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from agent_team.errors import EatError
+from agent_team.home import EAT_HOME, PACKAGE, RECORD
+from agent_team.machine import keeper
+from agent_team.machine.checkout import Checkout, Slots
+from agent_team.machine.files import remove, write_whole
+from agent_team.machine.git import Repo, without_git_redirects
+from agent_team.machine.gpus import Gpu
+from agent_team.machine.isolation import View, confine
+from agent_team.machine.process import Command, Processes
+from agent_team.task.python_paths import find_editable_installs
+from agent_team.task.secrets import LOGIN_FILES, is_secret
+from agent_team.task.task import Task
+
+# Sources the text in $1, then prints the environment on a line of its own.
+_SOURCE = 'eat_python=$2; set -a; source "$1" >&2; set +a; "$eat_python" -I -S -c "{}"'.format(
+    "import json, os; print(); print(json.dumps(dict(os.environ)))"
+)
+_SHELL_STATE = ("_", "SHLVL", "PWD", "OLDPWD", keeper.MARK)
+_SEARCH_PATHS = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH")
+_COMPILER_CACHES = {
+    "XDG_CACHE_HOME": "",
+    "TRITON_CACHE_DIR": "triton",
+    "TORCHINDUCTOR_CACHE_DIR": "inductor",
+    "TORCH_EXTENSIONS_DIR": "torch_extensions",
+    "CUDA_CACHE_PATH": "cuda",
+    "NUMBA_CACHE_DIR": "numba",
+    "CCACHE_DIR": "ccache",
+}
+_IN_TMP = re.compile(r"(?<![\w./-])(?:/var)?/tmp/[^\s\"':;=/$*]+")
+
+
+@dataclass(frozen=True)
+class Places:
+    """The folders of one run."""
+
+    record: Path
+    state: Path
+    """Holds every run's work folder; no agent or eval sees into it."""
+    work: Path
+    sockets: Path
+
+    @property
+    def memory(self) -> Path:
+        return self.record / "memory"
+
+
+@dataclass(frozen=True)
+class Access:
+    """What a process may touch beyond its own checkout."""
+
+    writable: Sequence[Path] = ()
+    readable: Sequence[Path] = ()
+    hidden: Sequence[Path] = ()
+
+
+async def source(processes: Processes, script: Path, wall: Sequence[str], command: Command) -> dict[str, str]:
+    """The environment that results from sourcing `script` in `command`'s."""
+    argv = [*wall, "bash", "-c", _SOURCE, str(script), str(script), sys.executable]
+    done = await processes.run(Command(argv, command.cwd, command.env), timeout=600)
+    try:
+        env: dict[str, str] = json.loads(done.stdout.splitlines()[-1])
+    except (IndexError, ValueError):
+        raise EatError(f"env.sh ended the shell that sourced it:\n{done.output[-2000:]}") from None
+    if b"syntax error" in done.stderr:
+        raise EatError(f"env.sh is not valid shell:\n{done.stderr.decode(errors='replace')[-2000:]}")
+    return {name: value for name, value in env.items() if name not in _SHELL_STATE}
+
+
+class Site:
+    def __init__(
+        self,
+        repo: Repo,
+        task: Task,
+        places: Places,
+        processes: Processes,
+        env: Mapping[str, str],
+        gpus: Sequence[Gpu],
+        isolated: bool,
+    ) -> None:
+        """`env` is the launch's environment, with the task's env.sh sourced."""
+        self.repo, self.task, self.places, self.processes = repo, task, places, processes
+        self.env, self.gpus, self.isolated = env, gpus, isolated
+        self.slots = Slots(lambda name: Checkout(repo, places.work / name, task.links))
+        self._installs = find_editable_installs(repo.root, task.links, env)
+        self._bin = places.work / "bin"
+        self._write_tool("eat", [sys.executable, "-E", "-P", "-m", "agent_team"])
+
+    def tool(self, name: str, argv: Sequence[str]) -> Path:
+        """An executable file that runs `argv` with its own arguments added."""
+        if not (self._bin / name).exists():
+            self._write_tool(name, argv)
+        return self._bin / name
+
+    async def reset_for_scripts(self, checkout: Checkout, commit: str) -> None:
+        """Check out `commit` so that the task's scripts run however they were saved."""
+        await asyncio.to_thread(checkout.reset, commit)
+        for name, content in self.task.scripts.items():
+            script = checkout.root / self.task.folder / name
+            if not script.exists() or script.read_bytes() != content:
+                remove(script)
+                script.write_bytes(content)
+            script.chmod(0o755)
+
+    async def environment(self, checkout: Checkout, path: str, role: str) -> dict[str, str]:
+        """The variables for a process in `checkout`, secrets included. `path` is its place in the journal."""
+        iteration = path.partition("/")[0]
+        own = {
+            "EAT_HOME": str(EAT_HOME),
+            "EAT_ROOT": str(checkout.root),
+            "EAT_RUN": str(self.places.record),
+            "EAT_MEMORY": str(self.places.memory),
+            "EAT_ITER": iteration if iteration.isdigit() else "0",
+            "EAT_ROLE": role,
+            "TASK": self.task.folder,
+        }
+        env = {
+            name: value
+            for name, value in without_git_redirects(os.environ).items()
+            if name not in _SHELL_STATE
+        }
+        if script := self.task.scripts.get("env.sh"):
+            copy = checkout.root / self.task.folder / "env.sh"
+            if not copy.is_file() or copy.read_bytes() != script:
+                copy = checkout.scratch / "shims" / "env.sh"
+                copy.write_bytes(script)
+            # Confined like the rest, as it may source files that agents can edit.
+            wall = self.wall(checkout, self.env, Access())
+            env = await source(self.processes, copy, wall, Command((), checkout.root, env | own))
+        return self._pointed_at(checkout, env | own)
+
+    def without_secrets(self, env: Mapping[str, str]) -> dict[str, str]:
+        allowed = self.task.config.eval_env
+        return {name: value for name, value in env.items() if name in allowed or not is_secret(name, value)}
+
+    def logins(self) -> list[Path]:
+        """The files that hold the user's logins, for hiding."""
+        own = [Path(folder)] if (folder := self.env.get("CLAUDE_CONFIG_DIR")) else []
+        return [*own, *(Path.home() / name for name in LOGIN_FILES)]
+
+    def wall(self, checkout: Checkout, env: Mapping[str, str], access: Access) -> list[str]:
+        """The words that confine a command to `checkout`; none without isolation."""
+        if not self.isolated:
+            return []
+        root, places = self.repo.root, self.places
+        opened = [root / Path(path).expanduser() for path in self.task.config.writable]
+        ours = [Path(sys.prefix), Path(sys.base_prefix), Path(sys.executable), PACKAGE, self._bin]
+        linked = [root / link for link in self.task.links]
+        # /tmp is private, so whatever the task keeps there has to be shown by name.
+        texts = [*env.values(), *(script.decode(errors="replace") for script in self.task.scripts.values())]
+        in_tmp = {Path(path) for text in texts for path in _IN_TMP.findall(text)}
+        hidden = [
+            root,
+            root / self.task.heldout,
+            root / RECORD,
+            places.state,
+            places.sockets,
+            EAT_HOME / "gym",
+        ]
+        hidden += access.hidden
+        tools = [Path(env[name]) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if env.get(name)]
+        view = View(
+            cwd=checkout.root,
+            home=Path.home(),
+            private_home=checkout.scratch / "home",
+            private_tmp=checkout.scratch / "tmp",
+            writable=[checkout.root, checkout.scratch, *opened, *access.writable],
+            readable=[
+                *(*ours, *linked, *tools, *checkout.object_folders(), *access.readable),
+                *(path for path in {*in_tmp, EAT_HOME} if path not in hidden),
+            ],
+            hidden=hidden,
+        )
+        return confine(view)
+
+    def _write_tool(self, name: str, argv: Sequence[str]) -> None:
+        write_whole(self._bin / name, f'#!/bin/sh\nexec {shlex.join(argv)} "$@"\n')
+        (self._bin / name).chmod(0o755)
+
+    def _pointed_at(self, checkout: Checkout, env: dict[str, str]) -> dict[str, str]:
+        """Turn every search path, cache and installer from the user's folders to the checkout's."""
+        scratch = checkout.scratch
+        for name in (name for name in _SEARCH_PATHS if env.get(name)):
+            env[name] = os.pathsep.join(self._moved(entry, checkout) for entry in env[name].split(os.pathsep))
+        imports = [*self._installs.import_path(checkout.root, scratch / "shims"), scratch / "pip"]
+        env["PYTHONPATH"] = os.pathsep.join([*map(str, imports), *filter(None, [env.get("PYTHONPATH")])])
+        env["PATH"] = os.pathsep.join([str(self._bin), env.get("PATH", os.defpath), str(scratch / "pip/bin")])
+        # Downloaded models are inputs, not build output: they stay where the user has them.
+        downloads = Path(env.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        for name, folder in (("HF_HOME", "huggingface"), ("TORCH_HOME", "torch")):
+            if (downloads / folder).is_dir():
+                env.setdefault(name, str(downloads / folder))
+        env |= {name: str(scratch / "cache" / folder) for name, folder in _COMPILER_CACHES.items()}
+        env |= dict.fromkeys(("TMPDIR", "TMP", "TEMP"), str(scratch / "tmp"))
+        env["PIP_TARGET"] = str(scratch / "pip")
+        if "UV_CONFIG_FILE" not in env:
+            env["UV_CONFIG_FILE"] = str(scratch / "shims/uv.toml")
+            write_whole(scratch / "shims/uv.toml", f"[pip]\ntarget = {json.dumps(env['PIP_TARGET'])}\n")
+        if ".venv" in self.task.links:
+            env["UV_NO_SYNC"] = "1"  # `uv run` would reinstall the project into the user's environment
+        return env
+
+    def _moved(self, entry: str, checkout: Checkout) -> str:
+        """An entry of a search path; moved to the checkout if it names committed files of the user's."""
+        if not entry.startswith("/") or not (place := Path(entry).resolve()).is_relative_to(self.repo.root):
+            return entry
+        inside = place.relative_to(self.repo.root)
+        if any(inside.is_relative_to(link) for link in self.task.links):
+            return entry
+        return str(checkout.root / inside)

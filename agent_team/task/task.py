@@ -1,0 +1,154 @@
+"""A task as one commit holds it."""
+
+import hashlib
+import os
+import posixpath
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from agent_team.errors import UsageError
+from agent_team.home import RECORD
+from agent_team.machine.files import clean_bytes, clean_text
+from agent_team.machine.git import SUBMODULE, SYMLINK, Entry, Repo
+from agent_team.task.config import Config, parse_config
+from agent_team.task.paths import PathRules
+
+FOLDER = "eat"
+MAX_FILE_BYTES = 400_000
+_DEFAULT_LINKS = (".venv", "venv", ".work")
+
+
+@dataclass(frozen=True)
+class Task:
+    folder: str
+    text: str
+    config: Config
+    rules: PathRules
+    scripts: Mapping[str, bytes]
+    """The folder's shell scripts by name, with clean line ends."""
+    eval_command: str | None
+    links: tuple[str, ...]
+    called: tuple[str, ...]
+    """The files outside the folder that the eval names."""
+    fingerprint: str
+    """Changes whenever anything that is pinned does."""
+
+    def script(self, name: str) -> list[str]:
+        """The command for one of the task's scripts; empty if it has none of that name."""
+        if name == "eval.sh" and self.eval_command:
+            return ["bash", "-c", self.eval_command]
+        return ["bash", f"{self.folder}/{name}"] if name in self.scripts else []
+
+    @property
+    def heldout(self) -> str:
+        return f"{self.folder}/heldout"
+
+
+def task_folder(repo: Repo, name: str | None) -> str:
+    """The folder that `EAT_TASK` means, relative to the repository: a path, or a name under tasks/."""
+    if not name:
+        return FOLDER
+    for path in (repo.root / name, repo.root / "tasks" / name):
+        if path.is_dir() and repo.root in path.resolve().parents:
+            return path.resolve().relative_to(repo.root).as_posix()
+    raise UsageError(f"EAT_TASK is {name!r}, but the repository has no such folder, nor tasks/{name}.")
+
+
+def read_scripts(repo: Repo, commit: str, folder: str) -> dict[str, bytes]:
+    names = [path.removeprefix(f"{folder}/") for path in repo.files(commit, f"{folder}/")]
+    return {n: clean_bytes(_read(repo, commit, f"{folder}/{n}")) for n in names if n.endswith(".sh")}
+
+
+def load_task(repo: Repo, commit: str, folder: str = FOLDER, eval_command: str | None = None) -> Task:
+    files = repo.files(commit)
+    for name in ("task.md",) if eval_command else ("task.md", "eval.sh"):
+        _require(repo, files, f"{folder}/{name}")
+    for private in (f"{folder}/heldout/", f"{RECORD}/"):
+        if any(path.startswith(private) and not path.endswith((".gitignore", ".gitkeep")) for path in files):
+            raise UsageError(
+                f"{private} is committed, so every agent could read it. "
+                f"Run `git rm -r --cached {private}`, add it to .gitignore and commit."
+            )
+    config = _read_config(repo, commit, files, folder)
+    text = clean_text(_read(repo, commit, f"{folder}/task.md")).strip()
+    if not text:
+        raise UsageError(f"{folder}/task.md is empty. Write the goal and the rules there, and commit it.")
+    scripts = read_scripts(repo, commit, folder)
+    links = _links(repo, config, files)
+    rules = PathRules([FOLDER, folder, *links], config.editable, config.protect)
+    pinned = sorted(
+        (path, entry.mode, entry.sha) for path, entry in files.items() if not rules.may_edit(path)
+    )
+    eval_text = eval_command or clean_text(scripts["eval.sh"])
+    called = _named_files(eval_text, files, folder)
+    fingerprint = hashlib.sha256(repr((pinned, eval_command)).encode(errors="replace")).hexdigest()[:16]
+    return Task(folder, text, config, rules, scripts, eval_command, links, called, fingerprint)
+
+
+def _require(repo: Repo, files: Mapping[str, Entry], path: str) -> None:
+    if path in files:
+        return
+    if (repo.root / path).exists():
+        folder = shlex.quote(posixpath.dirname(path))
+        raise UsageError(
+            f"{path} is not committed, and a run starts from the committed HEAD. "
+            f'Run `git add {folder} && git commit -m "Add the EAT task" -- {folder}`.'
+        )
+    raise UsageError(f"This repository has no {path}. `eat init --command '...'` writes a task.")
+
+
+def _read(repo: Repo, commit: str, path: str, hops: int = 0) -> bytes:
+    entry = repo.files(commit, path).get(path)
+    if not entry or entry.mode == SUBMODULE or hops > 8:
+        raise UsageError(f"A task file links to {path}, which is not a committed file.")
+    size = int(repo.git("cat-file", "-s", entry.sha))
+    if size > MAX_FILE_BYTES:
+        raise UsageError(
+            f"{path} has {size:,} bytes; the limit is {MAX_FILE_BYTES:,}. Move the bulk to a file beside it."
+        )
+    content = repo.blob(entry.sha)
+    if entry.mode != SYMLINK:
+        return content
+    target = posixpath.normpath(posixpath.join(posixpath.dirname(path), os.fsdecode(content)))
+    if target.startswith(("/", "..")):
+        raise UsageError(f"{path} links out of the repository. Commit the file itself.")
+    return _read(repo, commit, target, hops + 1)
+
+
+def _read_config(repo: Repo, commit: str, files: Mapping[str, Entry], folder: str) -> Config:
+    for path in (f"{folder}/config.yaml", f"{folder}/config.yml"):
+        if path in files:
+            return parse_config(clean_text(_read(repo, commit, path)), path)
+    return Config()
+
+
+def _links(repo: Repo, config: Config, files: Mapping[str, Entry]) -> tuple[str, ...]:
+    wanted = [posixpath.normpath(link) for link in config.link or ()]
+    for link in wanted:
+        if link.startswith(("/", "..")) or link.split("/")[0] in (".", ".git") or link == FOLDER:
+            raise UsageError(f"`link` names {link}; it takes git-ignored paths inside the repository.")
+        if not (repo.root / link).exists():
+            raise UsageError(f"`link` names {link}, which does not exist in {repo.root}.")
+    if config.link is None:
+        wanted = [link for link in _DEFAULT_LINKS if (repo.root / link).exists()]
+    found = []
+    while wanted:
+        link = wanted.pop(0)
+        if any(path.startswith(f"{link}/") for path in files):  # partly committed: link the rest of it
+            wanted += [f"{link}/{child.name}" for child in sorted(Path(repo.root, link).iterdir())]
+        elif link not in files:
+            found.append(link)
+    return tuple(found)
+
+
+def _named_files(script: str, files: Mapping[str, Entry], folder: str) -> tuple[str, ...]:
+    found: dict[str, None] = {}
+    for word in re.findall(r"[\w./+-]+", re.sub(r"(?m)^\s*#.*|\$\{?\w+\}?/", " ", script)):
+        path = posixpath.normpath(word).removeprefix("../").lstrip("/")
+        for guess in (path, path.replace(".", "/") + ".py"):  # the second for `python -m pkg.bench`
+            if guess in files and not guess.startswith(f"{folder}/"):
+                found[guess] = None
+    return tuple(found)
