@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import os
 import re
 import shutil
@@ -51,6 +52,9 @@ _STEERING = (
     "hooks",
 )
 _DAY_MS = str(24 * 3600 * 1000)
+
+# The SDK logs each exit that the keeper causes as a fatal error. Real ones reach us as exceptions.
+logging.getLogger("claude_agent_sdk").addHandler(logging.NullHandler())
 
 
 class ClaudeCode:
