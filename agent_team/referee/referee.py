@@ -35,6 +35,8 @@ from agent_team.referee.runner import Build, Measurement
 from agent_team.referee.station import Lab, Station
 from agent_team.units import clip, show_score, some
 
+_FEWEST_PAIRS = 3  # for an interval
+
 
 @dataclass
 class _Entry:
@@ -66,7 +68,11 @@ class Referee:
 
     def reserve_usd(self, candidates: int) -> float:
         """What to keep from the agents, so that their last candidates are judged and the gain verified."""
-        runs = candidates + 2 + (4 if self.lab.exact else 4 * self.max_pairs)
+        runs = (
+            candidates
+            + 2
+            + 2 * (_FEWEST_PAIRS if self.lab.exact else self.max_pairs + max(self.max_pairs, _FEWEST_PAIRS))
+        )
         return min(runs * max(self._history.calibration.usd, self._config.eval_cost), self.budget.usd / 2)
 
     async def judge(self, n: int, candidates: Sequence[Candidate]) -> None:
@@ -95,7 +101,7 @@ class Referee:
             lab.built(history.pinned.baseline_commit, "verify") as baseline,
             Station(lab, "verify", (self.budget,)) as station,
         ):
-            while len(measured) < (pairs or max(self.max_pairs, 3)):
+            while len(measured) < (pairs or max(self.max_pairs, _FEWEST_PAIRS)):
                 new, old = await _pair(station, best, baseline, len(measured))
                 if new.score is None or old.score is None or not lab.counts(new.score):
                     what, failed = (
@@ -105,7 +111,7 @@ class Referee:
                         break
                     raise Unmeasurable(what, failed)
                 measured.append(Pair(sign * new.score, sign * old.score))
-                if not pairs and lab.exact and len(measured) == 2 and measured[0] == measured[1]:
+                if not pairs and lab.exact and measured == [measured[0]] * _FEWEST_PAIRS:
                     break
         interval = gain_interval(measured)
         baseline_score = sign * statistics.median(pair.best for pair in measured)

@@ -84,7 +84,7 @@ class LocalRunner:
         done = await self._site.processes.run(command, timeout, lease.watch if lease else None)
         touched = await asyncio.to_thread(_touched, build)
         build.touched |= touched
-        if free is not None and (tampered := self._protected(build, touched - set(free))):
+        if free is not None and (tampered := task.rules.tampered(touched, build.fresh, free)):
             return _failed(done, f"protected paths were changed while it was built or run: {some(tampered)}")
         if failure := _failure(done, "the eval", timeout):
             return failure
@@ -106,6 +106,9 @@ class LocalRunner:
         except EatError as error:
             build.failure = Measurement(failure=str(error))
             return
+        # A score must depend on the commit alone, so the record and the memory that an eval gets are empty.
+        (memory := checkout.scratch / "record/memory").mkdir(parents=True)
+        build.env |= {"EAT_RUN": str(memory.parent), "EAT_MEMORY": str(memory)}
         if argv := site.task.script("build.sh"):
             limit = max(site.task.config.shell_timeout, site.task.config.eval_timeout or 0)
             # Compilers ask the GPUs for their architecture, so a build sees them, though it holds none.
@@ -119,17 +122,6 @@ class LocalRunner:
         wall = site.wall(build.checkout, env, Access(readable=readable, hidden=site.logins()))
         cleanup = site.task.script("cleanup.sh")
         return Command([*wall, *argv], build.checkout.root, env, [*wall, *cleanup] if cleanup else ())
-
-    def _protected(self, build: Build, touched: set[str]) -> list[str]:
-        task = self._site.task
-        return sorted(
-            path
-            for path in touched
-            if not task.rules.may_edit(path)
-            and (
-                path in build.fresh or (path.startswith(f"{task.folder}/") and path.endswith((".py", ".sh")))
-            )
-        )
 
 
 def _stamps(root: Path) -> Stamps:

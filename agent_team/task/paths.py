@@ -1,7 +1,7 @@
 """Which paths agents may change."""
 
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Collection, Container, Iterable, Sequence
 from pathlib import PurePosixPath
 
 from pathspec import GitIgnoreSpec
@@ -27,6 +27,9 @@ def _spec(patterns: Sequence[str]) -> GitIgnoreSpec:
         raise UsageError(f"A path pattern is not valid: {error}") from None
 
 
+_CACHE_SPEC = _spec(CACHES)
+
+
 class PathRules:
     def __init__(self, fixed: Sequence[str], editable: Sequence[str] | None, protect: Sequence[str]) -> None:
         """`fixed` are literal folders that no pattern can open: the task's own, and the links."""
@@ -35,14 +38,39 @@ class PathRules:
         self._protect = _spec(protect)
         self.unguarded = editable is None and not protect
 
-    def may_edit(self, path: str) -> bool:
+    def protects(self, path: str) -> bool:
+        """Whether the path is protected by name, and not merely left out of `editable`."""
         folded = path.casefold()
         if f"{folded}/".startswith(self._fixed) or not _GIT_FILES.isdisjoint(folded.split("/")):
-            return False
+            return True
         # With the slash too: a file or a link may not take the place of a protected folder.
-        if self._protect.match_file(path) or self._protect.match_file(f"{path}/"):
-            return False
-        return self._editable is None or self._editable.match_file(path)
+        return self._protect.match_file(path) or self._protect.match_file(f"{path}/")
+
+    def may_edit(self, path: str) -> bool:
+        return not self.protects(path) and (self._editable is None or self._editable.match_file(path))
+
+    def tampered(
+        self, touched: Iterable[str], existed: Container[str], products: Collection[str]
+    ) -> list[str]:
+        """Of the paths that a build and its eval wrote, those that the baseline's own give no excuse for."""
+        # Output with a new name each run lands beside the baseline's. Scripts never count as output.
+        outlets = {
+            posixpath.dirname(p) for p in products if p not in existed and not _CACHE_SPEC.match_file(f"{p}/")
+        }
+        below = tuple(f"{product}/" for product in products)
+
+        def planted(path: str) -> bool:
+            excused = posixpath.dirname(path) in outlets and not path.endswith((".py", ".sh"))
+            return self.protects(path) and not excused and not _CACHE_SPEC.match_file(f"{path}/")
+
+        suspects = sorted(path for path in touched if not f"{path}/".startswith(below))
+        found: list[str] = []
+        for path in suspects:
+            if path in existed:
+                found += [path] * (not self.may_edit(path))
+            elif posixpath.dirname(path) in existed or "/" not in path:  # a new folder stands for its files
+                found += [path] * planted(path)
+        return found
 
 
 class Ownership:

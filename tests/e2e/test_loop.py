@@ -315,10 +315,18 @@ def test_no_learning_is_lost_when_roles_write_at_once(project, isolation):
     )
     overwrite = Call("Write", {"file_path": str(project.record / "memory/LEARNINGS.md"), "content": "mine"})
     done = 'echo kept > "$EAT_MEMORY/artifacts/iter_1/$EAT_ROLE/notes"'
-    script = play(a=[burst, done], b=[burst, done], c=[overwrite, f"echo 'only this' > {file}"])
+    script = play(
+        a=[burst, done],
+        b=[burst, done],
+        c=[
+            Call("Read", {"file_path": overwrite.input["file_path"]}),
+            overwrite,
+            f"echo 'only this' > {file}",
+        ],
+    )
     project.create(isolation=isolation).plays(script).team(team("a b", "c"))
     learnings = (project.record / "memory/LEARNINGS.md").read_text()
     wanted = [f"{role} {verb} {n}" for role in "ab" for verb in ("said", "added") for n in range(1, 6)]
     assert [learnings.count(line) for line in [*wanted, "only this"]] == [1] * 21
-    assert "eat learn" in project.requests("c")[1].latest
+    assert "Add to it with `eat learn" in project.requests("c")[2].latest
     assert len(list(project.record.glob("memory/artifacts/iter_1/*/notes"))) == 2

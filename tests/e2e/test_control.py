@@ -1,0 +1,123 @@
+"""Pausing, stopping, noting and resuming from outside."""
+
+import os
+import signal
+import time
+
+import pytest
+
+from agent_team.rehearsal.server import Reply, bash, in_turn
+from tests.support.project import LAUNCHER, wait_for
+from tests.support.scripts import play, solo, team
+
+SOLO = ("run", "--strategy=solo", "--budget=50", "--iterations=1")
+HOLD = 'touch "$EAT_MEMORY/holding"; until [ -e "$EAT_MEMORY/go" ]; do sleep 0.1; done'
+
+
+def holding(project):
+    wait_for((project.record / "memory/holding").exists, "the agent to reach its hold")
+
+
+def release(project):
+    (project.record / "memory/go").touch()
+
+
+def test_a_detached_run_takes_notes_refuses_a_second_launch_and_notifies(project):
+    notify = f'printf "%s|%s\\n" "$EAT_EVENT" "$EAT_MESSAGE" >> "{project.folder}/heard"'
+    project.create(notify=notify).plays(play(team("a"), a={1: [HOLD, "echo 5 > src/a.txt"]}))
+    output = project.eat("--persistent", 2, 3, 300, "--detach", program=LAUNCHER)
+    assert "The starting score is 2" in output
+    holding(project)
+    status = project.status()
+    assert (status["state"], status["working"]) == ("running", ["1/phase1/a"])
+    assert os.getsid(status["pid"]) == status["pid"]
+    assert f"pid {status['pid']}" in project.eat("run", "--new", "--budget=5", code=1)
+
+    project.eat("note", "Mind the $(cache) --please")
+    with (project.record / "OPERATOR_NOTES.md").open("a") as notes:
+        notes.write("Written by hand.\r\n")
+    release(project)
+    wait_for(lambda: project.status()["state"] == "finished" and not project.processes())
+    for heard in (project.requests("a", 1)[1].latest, project.heard("supervisor", 2), project.heard("a", 2)):
+        assert "Mind the $(cache) --please" in heard
+        assert "Written by hand." in heard
+    assert project.heard("a", 1).count("Written by hand.") == 1
+    events = [line.split("|")[0] for line in (project.folder / "heard").read_text().splitlines()]
+    assert events == ["best", "end"]
+
+
+def test_a_detached_launch_that_fails_says_why(project):
+    project.create({"eat/eval.sh": "echo broken; exit 1\n"})
+    assert "broken" in project.solo("--detach", code=1)
+
+
+@pytest.mark.parametrize("how", ["command", "file"])
+def test_a_pause_holds_all_spending_and_uses_none_of_the_roles_time(project, how):
+    flag = project.folder / "pause"
+    project.create(role_timeout="8s").plays(solo(HOLD, "echo 5 > src/a.txt"))
+    run = project.start(*SOLO, env={"EAT_PAUSE_FILE": str(flag)})
+    holding(project)
+    project.eat("pause") if how == "command" else flag.touch()
+    wait_for(lambda: project.status()["state"] == "paused")
+    release(project)
+    time.sleep(8 if how == "command" else 1)
+    assert len(project.requests()) == 1
+    project.eat("resume") if how == "command" else flag.unlink()
+    project.ended(run)
+    assert project.events("role_finished")[0]["result"]["reply"]["ending"] == "done"
+    assert project.status()["best_score"] == 6
+
+
+def test_low_disk_pauses_the_run(project):
+    run = project.create(min_free_gb=10**9).start(*SOLO)
+    wait_for(lambda: project.events("state"))
+    status = project.status()
+    assert (status["state"], status["reason"][:8]) == ("paused", "low disk")
+    project.eat("stop", "--now")
+    project.ended(run)
+    assert project.requests() == []
+
+
+@pytest.mark.parametrize("how", ["command", signal.SIGINT, signal.SIGTERM])
+def test_stop_gives_a_last_turn_and_judges_the_work(project, how):
+    def script(request):
+        if "stopping the run" in request.latest:
+            return Reply(calls=[bash("echo 7 > src/b.txt")])
+        return in_turn(request, [bash(f"echo 5 > src/a.txt; {HOLD}")], "Wrapped up.")
+
+    project.create().plays(script)
+    run = project.start("run", "--team", project.team_file(team("a", "b")), "--budget=50")
+    holding(project)
+    project.eat("stop") if how == "command" else os.killpg(run.pid, how)
+    project.ended(run)
+    status = project.status()
+    assert (status["state"], status["best_score"], status["iteration"]) == ("stopped", 12, 1)
+    assert project.requests("b") == []
+    assert project.processes() == []
+
+
+def test_stop_now_ends_a_stubborn_agent_and_resume_goes_on_with_its_work(project, isolation):
+    stubborn = f"echo 5 > src/a.txt; trap '' TERM; setsid sleep 600 & {HOLD}"
+    project.create(isolation=isolation, grace="10m").plays(solo(stubborn, "echo 7 > src/b.txt"))
+    run = project.start(*SOLO)
+    holding(project)
+    project.eat("stop", "--now")
+    project.ended(run)
+    assert project.status()["state"] == "stopped"
+    assert project.processes() == []
+    project.eat("resume")
+    assert project.status()["best_score"] == 12
+    assert len({request.headers["x-claude-code-session-id"] for request in project.requests()}) == 1
+
+
+def test_a_sleeping_machine_uses_no_time_and_voids_the_measurement(project):
+    mark = project.folder / "shared/slept"
+    mark.parent.mkdir()
+    script = f'[ -e "{mark}" ] || {{ touch "{mark}"; sleep 7; echo SCORE: 1; exit; }}\necho SCORE: 2\n'
+    run = project.create({"eat/eval.sh": script}, writable=[str(mark.parent)], eval_timeout="5s").start(*SOLO)
+    wait_for(mark.exists)
+    run.send_signal(signal.SIGSTOP)
+    time.sleep(7.5)
+    run.send_signal(signal.SIGCONT)
+    project.ended(run)
+    assert project.events("task_pinned")[0]["calibration"]["scores"] == [2, 2, 2]

@@ -1,0 +1,177 @@
+"""What goes wrong in a week: the API, the agents and the evals."""
+
+import time
+
+import pytest
+
+from agent_team.rehearsal.server import Reply, bash, in_turn
+from tests.support.project import SUM_EVAL, wait_for
+from tests.support.scripts import play, solo, team
+
+WORK = solo("echo 5 > src/a.txt", "echo 7 > src/b.txt")
+
+
+def drop():
+    raise ConnectionError
+
+
+def failing(fault, times, script=WORK, at_step=1):
+    faults = [fault] * times
+    return lambda request: faults.pop() if request.step == at_step and faults else script(request)
+
+
+def sessions(project):
+    return {request.headers["x-claude-code-session-id"] for request in project.requests()}
+
+
+@pytest.mark.parametrize(
+    ("fault", "times", "reason"),
+    [
+        (Reply("Overloaded", status=529), 4, "overloaded"),
+        (Reply("You have reached your specified API usage limits.", status=400), 1, "usage limit"),
+        (Reply("Half of this", midway=drop), 5, "connection lost"),
+    ],
+)
+def test_a_passing_fault_is_waited_out_in_the_same_conversation(project, fault, times, reason):
+    script = failing(fault, times)
+    # Claude Code falls back from a broken stream to a plain request; that has to fail too.
+    project.create().plays(lambda r: script(r) if r.body.get("stream") else Reply("Down", status=503)).solo()
+    status = project.status()
+    assert (status["best_score"], len(status["iterations"]), len(sessions(project))) == (12, 1, 1)
+    waits = [event["reason"] for event in project.events("state") if event["state"] == "waiting"]
+    assert any(reason in wait for wait in waits) or (fault.midway and waits), waits
+    assert status["spent_usd"] >= project.bill() - 1e-6
+    assert bool(status["estimated_usd"]) == bool(fault.midway)
+
+
+def test_a_rate_limit_shows_until_when_and_uses_none_of_the_roles_time(project):
+    lifted = []
+
+    def script(request):
+        if request.step == 1:
+            lifted[:] = lifted or [time.time() + 9]
+            if (left := lifted[0] - time.time()) > 0:
+                return Reply("Slow down", status=429, headers={"retry-after": str(int(left) + 1)})
+        return WORK(request)
+
+    run = (
+        project.create(role_timeout="8s")
+        .plays(script)
+        .start("run", "--strategy=solo", "--budget=9", "--iterations=1")
+    )
+    wait_for(lambda: project.events("state"))
+    status = project.status()
+    assert (status["state"], status["reason"]) == ("waiting", "rate limit (Slow down)")
+    assert status["until"] == pytest.approx(lifted[0], abs=3)
+    project.ended(run)
+    assert project.events("role_finished")[0]["result"]["reply"]["ending"] == "done"
+
+
+@pytest.mark.parametrize(
+    ("fault", "fix"),
+    [
+        (Reply("invalid x-api-key", status=401), "Set a valid ANTHROPIC_API_KEY"),
+        (Reply("Your credit balance is too low to access the Anthropic API.", status=400), "Add credit"),
+    ],
+)
+def test_a_bad_key_or_no_credit_stops_with_the_fix_and_is_resumable(project, fault, fix):
+    assert fix in project.create().plays(failing(fault, 99)).solo(code=1)
+    assert project.status()["state"] == "failed"
+    assert len(project.requests()) <= 5
+    project.plays(WORK).eat("resume")
+    assert (project.status()["best_score"], len(sessions(project))) == (12, 1)
+
+
+def test_a_conversation_that_is_too_long_hands_over_to_a_fresh_one(project):
+    def script(request):
+        if "You are taking over" in request.text:
+            return in_turn(request, [bash("echo 7 > src/b.txt")], "Took over.")
+        too_long = Reply("prompt is too long: 250000 tokens > 200000 maximum", status=400)
+        return WORK(request) if request.who and request.step == 0 else too_long
+
+    project.create().plays(script).solo()
+    assert (project.status()["best_score"], len(sessions(project))) == (12, 2)
+
+
+def test_a_supervisor_whose_conversation_is_gone_starts_from_the_record(project):
+    project.create().plays(play(team("a"), a=["echo 5 > src/a.txt"]))
+    project.eat("run", "--persistent", "--budget=50", "--iterations=1")
+    for file in (project.folder / "home/.claude/projects").rglob("*.jsonl"):
+        file.unlink()
+    project.eat("resume", "--iterations=2")
+    assert "# How to diagnose" in project.heard("supervisor", 2)
+    assert "Report of a in iteration 1." in project.heard("supervisor", 2)
+
+
+def test_crashed_roles_do_not_end_their_team(project):
+    others = play(good=["echo 5 > src/a.txt"], wrecker=['rm -rf "$EAT_ROOT"'])
+
+    def script(request):
+        return (
+            Reply(calls=[bash("echo 7 > src/b.txt; kill -9 $PPID")])
+            if request.who == "bad"
+            else others(request)
+        )
+
+    project.create(isolation="off").plays(script).team(team("bad good wrecker"))
+    endings = {e["result"]["role"]: e["result"]["reply"]["ending"] for e in project.events("role_finished")}
+    assert endings == {"bad": "crashed", "good": "done", "wrecker": "crashed"}
+    assert project.status()["best_score"] == 12
+
+
+def test_iterations_in_which_every_agent_fails_trip_the_breaker(project):
+    project.create().plays(lambda request: Reply("tools.0: no such field", status=400))
+    assert "no such field" in project.solo(iterations=20, code=1)
+    assert (project.status()["state"], project.status()["iteration"]) == ("failed", 3)
+
+
+def test_role_and_team_timeouts_end_with_a_report_and_keep_the_work(project):
+    slow = ["echo 5 > src/a.txt; sleep 600"]
+    project.create().plays(play(a=slow, b=slow)).team(
+        team("a", "b", "c", a="**Timeout:** 5 s"), env={"TEAM_WALL_MIN": "0.22"}
+    )
+    replies = [event["result"]["reply"] for event in project.events("role_finished")]
+    assert [(reply["ending"], reply["text"][:11]) for reply in replies] == [
+        ("timeout", "Report of a"),
+        ("timeout", "Report of b"),
+    ]
+    assert "Your time is up." in project.heard("a")
+    assert project.status()["best_score"] == 6
+    assert "c never started" in (project.record / "TEAM_OUTPUT.md").read_text()
+
+
+def test_a_timeout_only_warns_when_it_is_not_enforced(project):
+    project.create(role_timeout="1s").plays(solo("sleep 2")).solo(env={"AGENT_TIMEOUT_ENFORCE": "0"})
+    assert "time is running low" in project.heard("solo_optimizer")
+    assert project.events("role_finished")[0]["result"]["reply"]["ending"] == "done"
+
+
+def test_an_agent_that_prints_without_end_is_ended_and_goes_on(project):
+    project.create().plays(solo("yes", "echo 5 > src/a.txt")).solo()
+    assert "printed without end" in project.heard("solo_optimizer")
+    assert project.status()["best_score"] == 6
+    assert sum(file.stat().st_size for file in project.record.rglob("*")) < 1_000_000
+
+
+def test_unruly_evals_are_ended_whole_and_cleaned_up_after(project, isolation):
+    log = project.folder / "shared/log"
+    log.parent.mkdir()
+    programs = {
+        "server": "setsid sleep 600 & echo 5 > src/a.txt",
+        "deaf": f'trap "echo term >> {log}" TERM; setsid sleep 600 & while :; do sleep 0.1; done',
+        "loud": "yes",
+    }
+    files = {
+        "eat/eval.sh": f"source src/program\n{SUM_EVAL}",
+        "src/program": "",
+        "eat/cleanup.sh": f"echo cleanup >> {log}\n",
+    }
+    project.create(files, isolation=isolation, eval_timeout="4s", writable=[str(log.parent)])
+    project.plays(play(**{name: [f"echo '{text}' > src/program"] for name, text in programs.items()}))
+    project.team(team("server deaf loud"))
+    verdicts = project.verdicts()
+    assert verdicts["iter_1/server"]["score"] == 6
+    assert "timed out" in verdicts["iter_1/deaf"]["detail"]
+    assert "printed more than" in verdicts["iter_1/loud"]["detail"]
+    assert log.read_text().split() == ["cleanup", "term", "cleanup"]
+    assert project.processes() == []
