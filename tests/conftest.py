@@ -3,7 +3,10 @@
 import pytest
 
 from agent_team.machine.isolation import why_unavailable
-from tests.support.project import Project
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support.project import Project  # noqa: E402
 
 
 @pytest.fixture

@@ -16,9 +16,9 @@ from typing import Any
 import claude_agent_sdk as sdk
 import psutil
 
-from agent_team.agents.claude_login import NO_LOGIN, claude_program, config_folder, login_settings
+from agent_team.agents.claude_login import claude_program, config_folder, login_settings
+from agent_team.agents.claude_messages import ReportedUsage, entry_of, fault_of
 from agent_team.agents.faults import Fault, api_fault
-from agent_team.agents.prices import Usage
 from agent_team.agents.protocol import Setup, ToolCall, Turn
 from agent_team.agents.transcript import Entry
 from agent_team.machine import keeper
@@ -72,7 +72,7 @@ class ClaudeConversation:
         self._client: sdk.ClaudeSDKClient | None = None
         self._stderr: deque[str] = deque(maxlen=10)
         self._pid_file = setup.checkout.slot / "keeper.pid"
-        self._counted: set[str] = set()
+        self._usage = None if setup.self_metered_usd is None else ReportedUsage(setup.listener)
         self._orders: dict[str, str] = {}
 
     async def say(self, prompt: str) -> Turn:
@@ -94,9 +94,9 @@ class ClaudeConversation:
             return Turn(said, Fault("lost" if gone else "crash", f"Claude Code ended: {detail[-600:]}"))
         finally:
             self._setup.listener.retrying(None)
-        if message.total_cost_usd:
-            self._setup.listener.totalled(message.session_id, message.total_cost_usd)
-        return Turn(said, _fault(message, error)) if message.is_error else Turn(message.result or said)
+        if self._usage:
+            self._usage.observe(message)
+        return Turn(said, fault_of(message, error)) if message.is_error else Turn(message.result or said)
 
     async def interrupt(self) -> None:
         with suppress(Exception):  # a program that can't be interrupted gets closed instead
@@ -159,6 +159,8 @@ class ClaudeConversation:
             system_prompt={"type": "preset", "preset": "claude_code", "exclude_dynamic_sections": True},
             setting_sources=[],
             settings=json.dumps(login_settings(env)),
+            include_partial_messages=self._usage is not None,
+            max_budget_usd=setup.self_metered_usd or None,
             strict_mcp_config=True,
             verbatim_prompts=True,
             forward_subagent_text=True,
@@ -205,6 +207,8 @@ class ClaudeConversation:
 
     def _observe(self, message: sdk.Message) -> None:
         listener = self._setup.listener
+        if self._usage:
+            self._usage.observe(message)
         if isinstance(message, sdk.SystemMessage):
             if message.subtype == "init":
                 self._session = message.data["session_id"]
@@ -215,12 +219,8 @@ class ClaudeConversation:
             message.content, list
         ):
             listener.retrying(None)
-            if isinstance(message, sdk.AssistantMessage) and message.usage and message.message_id:
-                if message.message_id not in self._counted:
-                    listener.used(message.model, Usage.from_api(message.usage))
-                self._counted.add(message.message_id)
             for block in message.content:
-                if entry := _entry(block, from_model=isinstance(message, sdk.AssistantMessage)):
+                if entry := entry_of(block, from_model=isinstance(message, sdk.AssistantMessage)):
                     entry.within = message.parent_tool_use_id
                     self._setup.transcript.add(entry)
 
@@ -244,30 +244,3 @@ async def _end(process: psutil.Process, hurry: bool) -> None:
         raise
     except TimeoutError:
         return
-
-
-def _entry(block: sdk.ContentBlock, from_model: bool) -> Entry | None:
-    if isinstance(block, sdk.TextBlock):
-        return Entry(kind="text" if from_model else "notice", text=block.text)
-    if isinstance(block, sdk.ThinkingBlock) and block.thinking:
-        return Entry(kind="thinking", text=block.thinking)
-    if isinstance(block, sdk.ToolUseBlock | sdk.ServerToolUseBlock):
-        return Entry(kind="call", call=block.id, tool=block.name, input=block.input)
-    if isinstance(block, sdk.ToolResultBlock):
-        parts = [{"text": block.content or ""}] if not isinstance(block.content, list) else block.content
-        text = "\n".join(part.get("text", f"[{part.get('type')}]") for part in parts)
-        return Entry(kind="result", call=block.tool_use_id, text=text, failed=bool(block.is_error))
-    return None
-
-
-def _fault(result: sdk.ResultMessage, error: str | None) -> Fault:
-    text = " ".join([result.result or "", *(result.errors or ())]).strip() or result.subtype
-    if "No conversation found" in text or re.search("prompt is too long", text, re.IGNORECASE):
-        return Fault("lost", text)
-    if result.api_error_status:
-        return api_fault(result.api_error_status, text)
-    if error == "authentication_failed":
-        return Fault("fatal", f"{NO_LOGIN} Then run `eat resume`. ({text})")
-    if error == "billing_error":
-        return api_fault(402, text)
-    return api_fault(None, text) if error in ("rate_limit", "server_error") else Fault("crash", text)

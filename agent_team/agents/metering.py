@@ -87,6 +87,7 @@ class Meter:
         """Without the gateway: book what the SDK shows of a request, until its total arrives."""
         if usd := self.prices.cost(model, usage):
             ticket.provisional_usd += usd
+            ticket.last_requests = ticket.last_requests and ticket.last_requests - 1
             self.journal.append(Charged(path=ticket.path, usd=usd, source="sdk"))
 
     def saw_total(self, ticket: Ticket, session: str, total: float) -> None:

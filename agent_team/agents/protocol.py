@@ -48,6 +48,8 @@ class Setup:
     resume: str | None
     transcript: Transcript
     listener: Listener
+    self_metered_usd: float | None
+    """Set if no gateway meters the program: it has to report its usage, and stop by itself at this sum."""
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ class Attendant:
         self, context: Context, ticket: Ticket, timer: Stopwatch, strays: Callable[[], list[str]] | None
     ) -> None:
         """`strays` is None for an agent of whose changes nothing is kept."""
-        self._context, self._ticket, self._timer, self._strays = context, ticket, timer, strays
+        self._context, self.ticket, self.timer, self._strays = context, ticket, timer, strays
         self._engine = context.engine
         # A new agent finds the earlier notes in its prompt; a resumed one may have missed any of them.
         resumed = context.path in context.history.sessions
@@ -33,6 +33,8 @@ class Attendant:
         self._strays_told: set[str] = set()
         self._low_told: set[str] = set()
         self._retry = ExitStack()
+        self.overdrawn = not context.history.launch.gateway and not self._engine.lab.meter.affords(ticket)
+        """Without the gateway, which would refuse it: the next request does not fit the budget."""
 
     def opened(self, session: str) -> None:
         if self._context.history.sessions.get(self._context.path) != session:
@@ -40,8 +42,6 @@ class Attendant:
 
     def objection(self, call: ToolCall) -> str | None:
         site, memory = self._context.site, self._engine.memory
-        if not self._context.history.launch.gateway and not self._engine.lab.meter.affords(self._ticket):
-            return "Your budget is spent. End your turn now."
         if not call.overwrites or not call.overwrites.startswith("/"):
             return None
         target = Path(call.overwrites).resolve()
@@ -58,8 +58,11 @@ class Attendant:
     async def news(self, call: ToolCall, done: bool) -> str:
         engine, context = self._engine, self._context
         strays: list[str] = []
-        if not context.history.launch.gateway:  # with no gateway to hold requests, a pause holds here
+        if not context.history.launch.gateway:  # then only this place can hold the next request
             await engine.control.gate()
+            if done and not engine.lab.meter.affords(self.ticket):
+                self.overdrawn = True
+                await asyncio.sleep(2)  # the session interrupts the turn meanwhile
         with suppress(EatError, OSError):  # an agent may wreck its worktree; that shows when it ends
             engine.memory.keep()
             if done and call.may_write and self._strays:
@@ -68,7 +71,7 @@ class Attendant:
                 self._strays_told = set(now)
         notes = engine.notes.all()
         unheard, self._notes_heard = notes[self._notes_heard :], len(notes)
-        seconds = None if context.seconds is None else max(0.0, context.seconds - self._timer.elapsed())
+        seconds = None if context.seconds is None else max(0.0, context.seconds - self.timer.elapsed())
         tight = max(_LOW * self._usd_at_first, (2 + LAST_TURN_REQUESTS) * context.history.ledger.dearest)
         low = {"money"} if context.usd_left < tight else set()
         if seconds is not None and context.seconds and seconds < _LOW * context.seconds:
@@ -89,14 +92,12 @@ class Attendant:
     def retrying(self, fault: Fault | None) -> None:
         self._retry.close()
         if fault and fault.kind == "passing":
-            known = self._ticket.fault or fault
-            self._retry.enter_context(self._timer.held())
+            known = self.ticket.fault or fault
+            self._retry.enter_context(self.timer.held())
             self._retry.enter_context(self._engine.control.waiting(known.detail, known.retry_at))
 
     def used(self, model: str, usage: Usage) -> None:
-        if not self._context.history.launch.gateway:
-            self._engine.lab.meter.saw_message(self._ticket, model, usage)
+        self._engine.lab.meter.saw_message(self.ticket, model, usage)
 
     def totalled(self, session: str, usd: float) -> None:
-        if not self._context.history.launch.gateway:
-            self._engine.lab.meter.saw_total(self._ticket, session, usd)
+        self._engine.lab.meter.saw_total(self.ticket, session, usd)

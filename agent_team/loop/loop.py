@@ -11,6 +11,7 @@ BREAKER = 3
 STOPPED = "stopped on request"
 _SPENT = "the budget is spent"
 _USEFUL_REQUESTS = 2 + LAST_TURN_REQUESTS
+_FEWEST_IN_ITERATION = 12
 
 
 async def run_loop(engine: Engine, strategy: Strategy) -> str:
@@ -87,7 +88,7 @@ def _open_iteration(engine: Engine) -> Context:
         journal.append(IterationStarted(n=n, start=history.head, share_usd=usd))
     assert history.last
     started = history.last.started
-    share = Share(str(started.n), started.share_usd, _USEFUL_REQUESTS * (settings.team_size + 2))
+    share = Share(str(started.n), started.share_usd, _FEWEST_IN_ITERATION)
     # After a task update, an iteration whose team has not begun starts from the updated head.
     begun = history.last.results or history.working
     return Context(engine, share.path, started.start if begun else history.head, (whole, share))

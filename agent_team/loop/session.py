@@ -63,6 +63,7 @@ async def seated(context: Context, seat: Seat) -> AsyncIterator["Session"]:
         desk = Desk(context, seat.boundary, seat.gpus, timer, may_learn=seat.keeps_work)
         stack.push_async_callback(desk.close)
         await stack.enter_async_context(serving(socket, desk.answer))
+        attendant = Attendant(context, ticket, timer, seat.boundary.strays if seat.keeps_work else None)
         setup = Setup(
             checkout=seat.checkout,
             env=await _environment(context, seat, ticket) | {"EAT_SOCKET": str(socket)},
@@ -72,10 +73,11 @@ async def seated(context: Context, seat: Seat) -> AsyncIterator["Session"]:
             ),
             model=seat.model,
             resume=seat.resume,
+            self_metered_usd=None if context.history.launch.gateway else context.usd_left,
             transcript=Transcript(context.folder, context.journal.redact, timer.elapsed),
-            listener=Attendant(context, ticket, timer, seat.boundary.strays if seat.keeps_work else None),
+            listener=attendant,
         )
-        session = Session(context, seat, setup, ticket, timer)
+        session = Session(context, seat, setup, attendant)
         try:
             yield session
         except BaseException:
@@ -99,15 +101,9 @@ async def _environment(context: Context, seat: Seat, ticket: Ticket) -> dict[str
 
 
 class Session:
-    def __init__(self, context: Context, seat: Seat, setup: Setup, ticket: Ticket, timer: Stopwatch) -> None:
-        self._context, self._seat, self._setup, self._ticket, self._timer = (
-            context,
-            seat,
-            setup,
-            ticket,
-            timer,
-        )
-        self._engine = context.engine
+    def __init__(self, context: Context, seat: Seat, setup: Setup, attendant: Attendant) -> None:
+        self._context, self._seat, self._setup, self._attendant = context, seat, setup, attendant
+        self._engine, self._ticket, self._timer = context.engine, attendant.ticket, attendant.timer
         self._said = ""
         self.conversation = self._engine.agent.conversation(setup)
 
@@ -155,9 +151,7 @@ class Session:
             return "stopped"
         if self._engine.enforce_timeouts and seconds is not None and self._timer.elapsed() > seconds:
             return "timeout"
-        # The gateway refuses the next request instead, which lets a running tool call finish.
-        unmetered = not self._context.history.launch.gateway
-        return "budget" if unmetered and not self._engine.lab.meter.affords(self._ticket) else None
+        return "budget" if self._attendant.overdrawn else None
 
     async def _wrap_up(self, ending: Ending) -> Reply:
         prompt = self._seat.last_turn(ending)
@@ -165,7 +159,11 @@ class Session:
         has_worked = self._context.history.ledger.spent(self._context.path) or self._said
         if prompt and has_worked and self._engine.lab.meter.affords(self._ticket):
             deadline = self._timer.elapsed() + _LAST_TURN_SECONDS
-            await self._turn(prompt, lambda: "timeout" if self._timer.elapsed() > deadline else None)
+            self._attendant.overdrawn = False
+            await self._turn(
+                prompt,
+                lambda: "timeout" if self._attendant.overdrawn or self._timer.elapsed() > deadline else None,
+            )
         limit = f"its {show_duration(self._context.seconds or 0)} were up"
         details = {"timeout": limit, "budget": "its share of the budget was spent"}
         return self._reply(ending, details.get(ending, "the run was stopped"))

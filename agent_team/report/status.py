@@ -77,7 +77,8 @@ def status_of(history: History, *, alive: bool, with_heldout: bool = True) -> St
     going = state in ("running", "paused", "waiting")
     if going and not alive:
         state, reason, going = "interrupted", "the harness died; `eat resume` goes on", False
-    cut_off = 0 if alive else sum(closing.usd for closing in ledger.unsettled())
+    for closing in () if alive else ledger.unsettled():  # as the next launch will book them
+        ledger.apply(closing)
     iterations = [it for it in history.iterations.values() if it.team or it.finished]
     verified = (
         history.verified if history.verified and history.verified.commit == history.best_commit else None
@@ -92,8 +93,8 @@ def status_of(history: History, *, alive: bool, with_heldout: bool = True) -> St
         iteration=last.n if last and going else iterations[-1].n if iterations else 0,
         max_iterations=launch.settings.iterations,
         budget_usd=launch.settings.budget_usd,
-        spent_usd=round(ledger.spent() + cut_off, 6),
-        estimated_usd=round(ledger.estimated_usd + cut_off, 6),
+        spent_usd=round(ledger.spent(), 6),
+        estimated_usd=round(ledger.estimated_usd, 6),
         api_equivalent=launch.subscription,
         cap="hard" if launch.gateway else "best-effort",
         isolated=launch.isolated,

@@ -33,7 +33,7 @@ def test_parallel_agents_end_under_the_budget_use_most_of_it_and_are_still_judge
     assert status["spent_usd"] == pytest.approx(project.bill())
     assert (status["state"], status["reason"]) == ("finished", "the budget is spent")
     assert len(status["iterations"]) >= 4
-    assert all(it["cost_usd"] <= 20 * 0.31 + 0.001 for it in status["iterations"])
+    assert all(it["cost_usd"] <= 20 / 4 for it in status["iterations"])
     assert status["iterations"][0]["score"] == 10
     assert "money is running low" in project.heard("a", 1)
     assert (project.record / "iter_1/phase1/a/report.md").read_text() == "My last report.\n"
@@ -82,7 +82,7 @@ def test_cache_reads_writes_and_compaction_are_booked(project):
         }
         return Reply(calls=[bash("true")], usage={"input_tokens": 11, "output_tokens": 300, **full})
 
-    project.create().plays(script).solo()
+    project.create().plays(script).solo(env={"CLAUDE_CODE_AUTO_COMPACT_WINDOW": "150000"})
     assert compacted
     assert project.status()["spent_usd"] == pytest.approx(project.bill())
 

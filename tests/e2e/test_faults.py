@@ -28,7 +28,7 @@ def sessions(project):
     ("fault", "times", "reason"),
     [
         (Reply("Overloaded", status=529), 4, "overloaded"),
-        (Reply("You have reached your specified API usage limits.", status=400), 1, "usage limit"),
+        (Reply("You have reached your specified API usage limits.", status=400), 6, "usage limit"),
         (Reply("Half of this", midway=drop), 5, "connection lost"),
     ],
 )

@@ -275,15 +275,16 @@ def test_the_originals_variables_choose_models_tools_task_and_eval(project):
         "EVAL_CMD": "echo SCORE: $(cut -d' ' -f1 src/a.txt).00001",
         "ANTHROPIC_MODEL": "",
         "AGENT_MODELS": f"claude-haiku-4-5, {MODEL}",
-        "CLAUDE_EXTRA_DISALLOWED": "WebSearch,WebFetch",
+        "CLAUDE_EXTRA_DISALLOWED": "WebSearch,NotebookEdit",
+        "ENABLE_TOOL_SEARCH": "false",
     }
     project.eat("run", "--budget=50", "--iterations=1", env=env)
     assert project.best("src/a.txt") == "4 tasks/sum"
     assert "The other task." in project.heard("a")
     assert [project.requests(who)[0].body["model"] for who in "ab"] == ["claude-haiku-4-5", MODEL]
     tools = {tool["name"] for request in project.requests() for tool in request.body["tools"]}
-    assert "Bash" in tools
-    assert not tools & {"WebSearch", "WebFetch", "AskUserQuestion"}
+    assert {"Bash", "WebFetch"} <= tools
+    assert not tools & {"WebSearch", "NotebookEdit", "AskUserQuestion"}
     assert project.eat("eval", "eat/best").strip() == "SCORE: 4.00001"  # the variables were recorded
 
 

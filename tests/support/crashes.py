@@ -29,10 +29,10 @@ def script(request):
 
 
 def uninterrupted(folder):
-    """The best tree of a run that nothing disturbs, and how many events its journal has."""
+    """The best tree of src/ (the settings differ) in a run that nothing disturbs, and how many events its journal has."""
     with Project(folder) as project:
         project.create().plays(script).eat(*ARGS)
-        return project.git("rev-parse", "eat/best^{tree}"), len(project.events())
+        return project.git("rev-parse", "eat/best:src"), len(project.events())
 
 
 def crash_and_resume(folder, seed, kills, tree, events):
@@ -58,7 +58,7 @@ def crash_and_resume(folder, seed, kills, tree, events):
             _check_ledger(project)
         project.eat("resume")
         status = project.status()
-        assert (status["state"], project.git("rev-parse", "eat/best^{tree}")) == ("finished", tree)
+        assert (status["state"], project.git("rev-parse", "eat/best:src")) == ("finished", tree)
         assert [it["promoted"] for it in status["iterations"]] == [True, False, True]
         assert project.git("rev-list", "--count", "HEAD..eat/best") == "2"
         _check_ledger(project)

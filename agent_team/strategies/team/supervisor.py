@@ -18,7 +18,7 @@ from agent_team.task.paths import Ownership
 NAME = "supervisor"
 MOST_CORRECTIONS = 5
 _PART_OF_SHARE = 1 / 3
-_MIN_REQUESTS = 8
+_MIN_REQUESTS = 6
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,7 @@ class Team:
         if not begun and (over or (seconds is not None and seconds <= 0)):
             return None
         return replace(
-            context.inner(name, usd, (2 + LAST_TURN_REQUESTS) * len(later[0])),
+            context.inner(name, usd, (1 + LAST_TURN_REQUESTS) * len(later[0])),
             start=earlier[-1].merge.commit if earlier else context.start,
             seconds=None if seconds is None else max(seconds, 1),
             brief=render("team", config=self._config, index=index, earlier=earlier, usd=usd),

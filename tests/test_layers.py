@@ -1,0 +1,32 @@
+"""Imports point down the list of packages, never up."""
+
+import ast
+
+from agent_team.home import PACKAGE
+
+LAYERS = [
+    "cli",
+    "rehearsal",
+    "report",
+    "run",
+    "strategies",
+    "loop",
+    "referee",
+    "agents",
+    "journal",
+    "task",
+    "machine",
+    "prompts",
+]
+
+
+def test_no_package_imports_one_above_it_and_only_the_commands_import_the_rehearsal():
+    edges = {
+        (layer, node.module.split(".")[1])
+        for layer in LAYERS
+        for file in (PACKAGE / layer).rglob("*.py")
+        for node in ast.walk(ast.parse(file.read_bytes()))
+        if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("agent_team.")
+    }
+    assert ("loop", "referee") in edges
+    assert {(a, b) for a, b in edges if b in LAYERS and LAYERS.index(b) < LAYERS.index(a)} == set()
