@@ -1,0 +1,31 @@
+"""scripts/test keeps the tests from the network and from the user's key, unless the live test is asked for."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.install.offline import release
+
+PROBE = """import os, socket
+
+def test_probe():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        socket.create_connection(server.getsockname()).close()
+    with open(os.environ["PROBE"], "w") as found:
+        print(os.readlink("/proc/self/ns/net"), "ANTHROPIC_API_KEY" in os.environ, file=found)
+"""
+
+
+@pytest.mark.parametrize("live", [False, True], ids=["usual", "live"])
+def test_only_the_live_test_keeps_the_network_and_the_key(project, live):
+    if sys.platform != "linux" or subprocess.run(["sh", "-c", "unshare -rn true"]).returncode:
+        pytest.skip("no network namespace can be made here")
+    source = release(project, project.root)
+    project.write({"tests/probe/test_probe.py": PROBE})
+    env = {"PROBE": str(project.folder / "found"), "EAT_LIVE_TEST": "1" * live}
+    project.eat("-n0", "tests/probe", program=[source / "scripts/test"], env=env)
+    namespace, has_key = (project.folder / "found").read_text().split()
+    assert (namespace == str(Path("/proc/self/ns/net").readlink())) == live
+    assert has_key == str(live)
