@@ -1,0 +1,1 @@
+"""The overlap audit: code that only the forbidden sources hold."""

@@ -1,0 +1,1 @@
+"""The trace audit: what the transcripts and the proxy's log show that agents tried."""
