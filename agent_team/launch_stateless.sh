@@ -10,11 +10,4 @@ while [ -L "$self" ]; do
     [[ $target == /* ]] || target=$(dirname "$self")/$target
     self=$target
 done
-root=$(CDPATH='' cd -P "$(dirname "$self")/.." && pwd)
-set -- run --launcher "$@"
-
-[ ! -f "$root/scripts/eat" ] || exec "$BASH" "$root/scripts/eat" "$@"
-[ -z "${EAT_PYTHON:-}" ] || exec "$EAT_PYTHON" -E -P -m agent_team "$@"
-# Installed from a wheel: this file lies below PREFIX/lib/, and the command in PREFIX/bin/.
-[ ! -x "${root%/lib*/python*}/bin/eat" ] || exec "${root%/lib*/python*}/bin/eat" "$@"
-exec eat "$@"
+exec "$BASH" "$(dirname "$self")/eat.sh" run --launcher "$@"

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Kill the harness at many seeded points, resume, and compare with an uninterrupted run.
 
-Usage: scripts/test --run scripts/crash_test.py [KILLS=120] [FIRST_SEED=0]
+Usage: scripts/test --python scripts/crash_test.py [KILLS=120] [FIRST_SEED=0]
 """
 
 import importlib
@@ -19,7 +19,9 @@ def main(kills: int = 120, first_seed: int = 0) -> None:
     with tempfile.TemporaryDirectory() as folder:
         tree, events = crashes.uninterrupted(Path(folder))
     lingered: list[float] = []
-    for seed in itertools.takewhile(lambda _: len(lingered) < kills, itertools.count(first_seed)):
+    seeds = itertools.count(first_seed)
+    while len(lingered) < kills:
+        seed = next(seeds)
         with tempfile.TemporaryDirectory() as folder:
             lingered += crashes.crash_and_resume(Path(folder), seed, KILLS_A_RUN, tree, events)
         print(f"seed {seed}: the same best tree and a sound ledger; {len(lingered)} kills so far", flush=True)

@@ -17,7 +17,7 @@ fail() {
 use_installed_copy() {
     use_given_python agent_team || use_environment "run-$(
         cd "$root" &&
-            find pyproject.toml agent_team gym -name __pycache__ -prune -o -type f -exec cksum {} + | digest
+            find pyproject.toml agent_team cleanroom gym -name __pycache__ -prune -o -type f -exec cksum {} + | digest
     )" "$root"
 }
 

@@ -8,6 +8,8 @@ LAYERS = [
     "cli",
     "rehearsal",
     "report",
+    "room",
+    "audit",
     "run",
     "strategies",
     "loop",

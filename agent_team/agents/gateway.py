@@ -25,8 +25,9 @@ _UNSENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp
 
 
 class Gateway:
-    def __init__(self, meter: Meter, env: Mapping[str, str]) -> None:
-        self._meter = meter
+    def __init__(self, meter: Meter, env: Mapping[str, str], *, web: bool = True) -> None:
+        """Without `web`, it refuses requests that would have the API fetch something."""
+        self._meter, self._web = meter, web
         self._keys = {name: env[name] for name in _KEYS if env.get(name)}
         self._upstream = (env.get("ANTHROPIC_BASE_URL") or "https://api.anthropic.com").strip().rstrip("/")
         if not self._upstream.startswith(("http://", "https://")):
@@ -74,6 +75,8 @@ class Gateway:
             model, most = str(asked["model"]), abs(int(asked.get("max_tokens") or 0))
         except (ValueError, KeyError, TypeError):
             return _refusal(400, "The request is not JSON with a model.")
+        if not self._web and _reaches_web(asked):
+            return _refusal(400, "This is a clean room: web tools, remote tools and URL sources are off.")
         try:
             number = await self._meter.open(ticket, model, Usage(cache_write=len(body) // 3, output=most))
         except Refused as refused:
@@ -159,6 +162,18 @@ def proxy_for(url: URL, env: Mapping[str, str]) -> str | None:
     if not proxy or urllib.request.proxy_bypass_environment(f"{url.host}:{url.port}", exempt):  # type: ignore[attr-defined]
         return None
     return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _reaches_web(part: object) -> bool:
+    if isinstance(part, list):
+        return any(map(_reaches_web, part))
+    if not isinstance(part, dict):
+        return False
+    kind = str(part.get("type"))
+    remote = kind == "url" or kind.startswith(("web_search_2", "web_fetch_2", "code_execution_2"))
+    return remote or any(
+        _reaches_web(part.get(key)) for key in ("tools", "mcp_servers", "messages", "content", "source")
+    )
 
 
 def _stand_in(name: str, ticket: Ticket) -> str:

@@ -35,6 +35,7 @@ def demo(
         }
         command = [
             sys.executable,
+            "-E",
             "-P",
             "-m",
             "agent_team",

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from agent_team.cli.common import Gpus, find_repo, record_of, require_run, say
+from agent_team.cli.room import again_in_room
 from agent_team.errors import EatError, UsageError
 from agent_team.units import parse_dollars
 
@@ -120,9 +121,17 @@ def resume(
 
 
 def _launch(repo: "Repo", request: "Request", detach: bool, ready_fd: int | None) -> None:
-    from agent_team.journal.journal import require_idle
+    from agent_team.journal.journal import read_history, require_idle
+    from agent_team.machine.room import this_room
 
     require_idle(record_of(repo))  # before the slow imports
+    if (
+        not request.new
+        and not this_room()
+        and (old := read_history(record_of(repo))).launches
+        and old.launch.room
+    ):
+        raise typer.Exit(again_in_room(repo, old.launch))
     from agent_team.report.progress import progress_line
     from agent_team.report.status import describe, status_of
     from agent_team.run.plan import plan_launch
@@ -158,7 +167,16 @@ def _detach(record: Path) -> None:
 
     make_record(record)
     hears, tells = os.pipe()
-    command = [sys.executable, "-P", "-m", "agent_team", sys.argv[1], f"--ready-fd={tells}", *sys.argv[2:]]
+    command = [
+        sys.executable,
+        "-E",
+        "-P",
+        "-m",
+        "agent_team",
+        sys.argv[1],
+        f"--ready-fd={tells}",
+        *sys.argv[2:],
+    ]
     with (record / CONSOLE_LOG).open("ab") as log, (record / CONSOLE_LOG).open("rb") as seen:
         seen.seek(0, os.SEEK_END)
         child = subprocess.Popen(

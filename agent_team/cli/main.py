@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from agent_team.cli import control, demo, init, launch, measure, results
+from agent_team.cli import control, demo, init, launch, measure, results, room
 from agent_team.cli.common import say
 from agent_team.errors import EatError
 
@@ -34,6 +34,8 @@ app.command(context_settings=_PASS_ON)(results.diff)
 app.command()(results.apply)
 app.command(context_settings=_PASS_ON)(measure.gpu)
 app.command(context_settings=_PASS_ON)(control.learn)
+app.command(hidden=True, context_settings=_PASS_ON)(room.sandbox)
+app.command(hidden=True)(room.proxy)
 
 
 def main() -> None:

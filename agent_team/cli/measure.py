@@ -93,11 +93,11 @@ def doctor(gpus: Gpus = None) -> None:
     except UsageError:
         repo = None
     if not repo or not ((repo.root / "eat").is_dir() or os.environ.get("EAT_TASK")):
-        check_machine(None, report)
+        check_machine(None, gpus, report)
         report(Finding("warn", "task", "there is none here yet; `eat init` writes one"))
     else:
         ground, history = _survey_working(repo, gpus, only_task=True)
-        check_machine(ground, report)
+        check_machine(ground, gpus, report)
         if ground.commit != repo.head():
             report(
                 Finding(
@@ -134,13 +134,10 @@ def gpu(
 def _run_leased(command: list[str], count: int, wanted: str | None) -> int:
     import asyncio
 
-    from agent_team.machine.gpus import find_gpus, parse_gpu_list, showing_only
+    from agent_team.machine.gpus import chosen_gpus, showing_only
     from agent_team.machine.leases import Holder, Leases
 
-    try:
-        chosen = find_gpus(parse_gpu_list(wanted or os.environ.get("EAT_GPUS", "")), os.environ)
-    except ValueError as error:
-        raise UsageError(f"{error}.") from None
+    chosen = chosen_gpus(wanted, os.environ)
 
     def on_wait(holders: tuple[Holder, ...]) -> None:
         say(f"Waiting for {some([f'{holder.who} on {holder.device}' for holder in holders])}.", error=True)

@@ -109,6 +109,8 @@ class Launched(Event):
     login: str
     subscription: bool
     gateway: bool
+    room: str | None = None
+    """The folder of the clean room that it ran in."""
 
 
 class StateChanged(Event):

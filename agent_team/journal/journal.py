@@ -14,6 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 from agent_team.errors import EatError
 from agent_team.journal.events import FORMAT, AnyEvent, Warned
 from agent_team.journal.history import History
+from agent_team.machine.room import this_room
 
 NAME = "journal.jsonl"
 _LOCK = "lock"
@@ -114,8 +115,13 @@ def require_idle(record: Path) -> None:
         raise _busy(record)
 
 
+def lock_holder(record: Path) -> str:
+    """Who owns the record, in words; empty if nobody does."""
+    return (record / _LOCK).read_text(errors="replace").strip() if is_alive(record) else ""
+
+
 def _busy(record: Path) -> EatError:
-    holder = (record / _LOCK).read_text(errors="replace").strip()
+    holder = lock_holder(record)
     return EatError(
         f"A run is already going in this repository ({holder}). See `eat status`, or end it with `eat stop`."
     )
@@ -135,7 +141,8 @@ def locked(record: Path) -> Iterator[None]:
             raise _busy(record)
         file.truncate(0)
         since = time.strftime("%Y-%m-%d %H:%M")
-        print(f"pid {os.getpid()} on {os.uname().nodename}, since {since}", file=file, flush=True)
+        where = f" in the clean room {room.sockets}" if (room := this_room()) else ""
+        print(f"pid {os.getpid()}{where} on {os.uname().nodename}, since {since}", file=file, flush=True)
         yield
 
 

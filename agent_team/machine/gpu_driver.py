@@ -35,6 +35,7 @@ class Device:
     name: str
     alias: str = ""  # ROCm's runtime knows a card by another UUID than amdsmi does
     instances: tuple["Device", ...] = ()  # MIG
+    file: str = ""
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,9 @@ def read_devices(vendor: str, env: Mapping[str, str]) -> tuple[Device, ...]:
         raise DriverTimeout(timeout) from None
     devices = []
     for found in _decode(output.strip().rpartition(b"\n")[2]).get("devices", ()):
-        instances = tuple(Device(found["index"], **part) for part in found.pop("instances", ()))
+        instances = tuple(
+            Device(found["index"], **part, file=found["file"]) for part in found.pop("instances", ())
+        )
         devices.append(Device(**found, instances=instances))
     return tuple(devices)
 

@@ -56,7 +56,9 @@ class _Nvidia:
                 slots = range(self._optional(nvml.nvmlDeviceGetMaxMigDeviceCount, handle) or 0)
                 parts = [self._optional(nvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, n) for n in slots]
                 instances = [self._identity(part) for part in parts if part is not None]
-                found.append({"index": index, **self._identity(handle), "instances": instances})
+                minor = self._optional(nvml.nvmlDeviceGetMinorNumber, handle)
+                file = "" if minor is None else f"/dev/nvidia{minor}"
+                found.append({"index": index, **self._identity(handle), "instances": instances, "file": file})
             except nvml.NVMLError:
                 continue  # one broken or forbidden GPU must not hide the others
         return found
@@ -134,6 +136,9 @@ class _Amd:
                 "uuid": uuid,
                 "name": self._field("asic_info", handle, "market_name") or "AMD GPU",
                 "alias": self._field("enumeration_info", handle, "hip_uuid") or "",
+                "file": f"/dev/dri/renderD{n}"
+                if (n := self._field("enumeration_info", handle, "drm_render"))
+                else "",
             }
             for index, (uuid, handle) in enumerate(self._handles.items())
         ]

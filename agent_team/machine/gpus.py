@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from agent_team.errors import UsageError
@@ -23,6 +23,7 @@ class Gpu:
     uuid: str
     name: str
     vendor: Literal["nvidia", "amd"]
+    device_file: str = field(default="", compare=False)
 
 
 def parse_gpu_list(text: str) -> tuple[int, ...]:
@@ -55,6 +56,15 @@ def find_gpus(wanted: Sequence[int], env: Mapping[str, str]) -> tuple[Gpu, ...]:
         raise UsageError(f"{absent}; leave out --gpus and EAT_GPUS to run without GPUs")
     choices = ", ".join(f"{gpu.index} ({gpu.name})" for gpu in visible)
     raise UsageError(f"{absent}; set --gpus or EAT_GPUS to some of {choices}")
+
+
+def chosen_gpus(flag: str | None, env: Mapping[str, str]) -> tuple[Gpu, ...]:
+    """The GPUs that `--gpus` names, or else EAT_GPUS."""
+    try:
+        wanted = parse_gpu_list(flag or env.get("EAT_GPUS", ""))
+    except ValueError as error:
+        raise UsageError(f"{'--gpus' if flag else 'EAT_GPUS'}: {error}.") from None
+    return find_gpus(wanted, env)
 
 
 def list_gpus(env: Mapping[str, str]) -> tuple[Gpu, ...]:
@@ -98,7 +108,7 @@ def _survey(env: Mapping[str, str]) -> tuple[tuple[Gpu, ...], str]:
         inherited = [name for name in filters if name in env]
         for name in inherited:
             devices = _filtered(devices, env[name], by_position=vendor == "amd")
-        visible = (Gpu(device.index, device.uuid, device.name, vendor) for device in devices)
+        visible = (Gpu(device.index, device.uuid, device.name, vendor, device.file) for device in devices)
         limits = " and ".join(f"{name}={env[name]!r}" for name in inherited)
         return tuple(sorted(visible, key=lambda gpu: gpu.index)), limits and f"limited by {limits}"
     return (), "; ".join(excuses)

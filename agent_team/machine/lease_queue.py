@@ -4,7 +4,7 @@ import json
 import os
 import secrets
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -83,7 +83,7 @@ class Queue:
         lock = _lock(self._folder / f"{ticket.name}.lock")
         try:
             with self._explaining():
-                self._make_folder()
+                make_folder(self._folder)
                 lock.acquire()  # before the ticket shows, or it would be swept as dead
             self._own[ticket.name] = ticket, lock
             self.update(ticket)
@@ -141,14 +141,6 @@ class Queue:
             with suppress(OSError):  # unlocked, a ticket that can't be removed counts for nothing
                 (self._folder / f"{name}.{suffix}").unlink()
 
-    def _make_folder(self) -> None:
-        if self._folder == SHARED_FOLDER and self._folder.is_symlink():
-            raise OSError("it is a symbolic link, which any user could have left")
-        with suppress(FileExistsError):
-            self._folder.mkdir(parents=True)
-            # Not sticky: every user sweeps the tickets of the dead, and opens the others' locks.
-            self._folder.chmod(0o777)
-
     @contextmanager
     def _explaining(self) -> Iterator[None]:
         try:
@@ -158,3 +150,17 @@ class Queue:
                 f"can't keep leases in {self._folder}: {error}. Make it a folder that you can write, "
                 "or set EAT_LEASE_DIR to another that all runs on this machine share"
             ) from error
+
+
+def lease_folder(env: Mapping[str, str]) -> Path:
+    return Path(env.get("EAT_LEASE_DIR") or SHARED_FOLDER).expanduser().absolute()
+
+
+def make_folder(folder: Path) -> Path:
+    if folder == SHARED_FOLDER and folder.is_symlink():
+        raise OSError(f"{folder} is a symbolic link, which any user could have left")
+    with suppress(FileExistsError):
+        folder.mkdir(parents=True)
+        # Not sticky: every user sweeps the tickets of the dead, and opens the others' locks.
+        folder.chmod(0o777)
+    return folder

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from agent_team.errors import UsageError
 from agent_team.machine.gpu_driver import DriverError, Monitor
@@ -14,11 +13,11 @@ from agent_team.machine.gpu_sharing import Measurement, Occupancy, with_names
 from agent_team.machine.gpus import Gpu
 from agent_team.machine.lease_queue import (
     ASLEEP_SECONDS,
-    SHARED_FOLDER,
     Queue,
     Stranger,
     Ticket,
     ahead_of,
+    lease_folder,
     open_to,
 )
 
@@ -76,7 +75,7 @@ class Leases:
     def __init__(self, gpus: Sequence[Gpu], env: Mapping[str, str]) -> None:
         self._gpus = tuple(gpus)
         self._env = dict(env)
-        self._queue = Queue(Path(env.get("EAT_LEASE_DIR") or SHARED_FOLDER).expanduser().absolute())
+        self._queue = Queue(lease_folder(env))
         self._occupancy: defaultdict[str, Occupancy] = defaultdict(Occupancy)
         self._sleepers: set[asyncio.Event] = set()
 

@@ -13,7 +13,7 @@ from agent_team.journal.events import Calibration
 from agent_team.journal.history import History
 from agent_team.journal.ledger import Share
 from agent_team.machine.git import run_git
-from agent_team.machine.gpus import list_gpus
+from agent_team.machine.gpus import chosen_gpus, list_gpus
 from agent_team.machine.isolation import why_unavailable
 from agent_team.referee.baseline import PATH, Unmeasurable, calibrate, save_calibration
 from agent_team.referee.noise import default_max_pairs, estimate_noise
@@ -36,7 +36,7 @@ class Finding:
 Report = Callable[[Finding], None]
 
 
-def check_machine(ground: Ground | None, report: Report) -> None:
+def check_machine(ground: Ground | None, wanted_gpus: str | None, report: Report) -> None:
     env: Mapping[str, str] = ground.env if ground else os.environ
     git = run_git(Path("/"), "--version").decode().strip()
     report(Finding("ok", "tools", f"Python {sys.version.split()[0]}, {git}"))
@@ -54,9 +54,10 @@ def check_machine(ground: Ground | None, report: Report) -> None:
         report(Finding("ok", "isolation", "bubblewrap works"))
     elif not ground:  # the task's own warnings say it otherwise
         report(Finding("warn", "isolation", f"none: {reason}"))
-    gpus = (ground and ground.gpus) or list_gpus(env)
+    chosen = ground.gpus if ground else chosen_gpus(wanted_gpus, env)
+    gpus = chosen or list_gpus(env)
     names = ", ".join(f"{gpu.index} ({gpu.name})" for gpu in gpus)
-    if gpus and not (ground and ground.gpus):
+    if gpus and not chosen:
         report(Finding("warn", "GPUs", f"{names}; a run sees only those given by --gpus or EAT_GPUS"))
     else:
         report(Finding("ok", "GPUs", names or "none; timed evals take the CPU slot"))

@@ -6,7 +6,7 @@ import tempfile
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import ExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import platformdirs
@@ -25,6 +25,7 @@ from agent_team.machine.gpus import Gpu, find_gpus
 from agent_team.machine.isolation import why_unavailable
 from agent_team.machine.leases import Leases
 from agent_team.machine.process import Command, Processes
+from agent_team.machine.room import WEB_TOOLS, Room, this_room
 from agent_team.referee.runner import LocalRunner
 from agent_team.referee.station import Lab
 from agent_team.run.settings import Options, read_options, variables_from
@@ -45,6 +46,7 @@ class Ground:
     gpus: tuple[Gpu, ...]
     not_isolated: str | None
     """Why there is no isolation; None if there is."""
+    room: Room | None
 
     @property
     def record(self) -> Path:
@@ -102,10 +104,14 @@ def survey(repo: Repo, commit: str, recorded: Settings | None, gpus: str | None 
         raise UsageError(
             f"`eval_gpus` is {task.config.eval_gpus}, but the run has {len(found)}. Give more with --gpus."
         )
-    reason = "`isolation` is off" if task.config.isolation == "off" else why_unavailable()
-    if reason and task.config.isolation == "required":
-        raise EatError(f"The task requires isolation, but {reason}.")
-    return Ground(repo, commit, task, env, variables, options, found, reason)
+    # A clean room's claim rests on the record and the repository, which only isolation keeps from the agents.
+    isolation = "required" if (room := this_room()) else task.config.isolation
+    reason = "`isolation` is off" if isolation == "off" else why_unavailable()
+    if reason and isolation == "required":
+        raise EatError(f"{'A clean room' if room else 'The task'} requires isolation, but {reason}.")
+    if room:
+        options = replace(options, disallowed=(*options.disallowed, *WEB_TOOLS))
+    return Ground(repo, commit, task, env, variables, options, found, reason, room)
 
 
 async def _source_at_launch(repo: Repo, folder: str, script: bytes, env: dict[str, str]) -> dict[str, str]:
@@ -133,12 +139,13 @@ async def open_lab(
         work.mkdir(parents=True, exist_ok=True, mode=0o700)
         remove(work / "bin")  # an earlier launch may have had another interpreter
         # A socket's path has at most about 100 bytes, which rules out the work folder and TMPDIR.
-        sockets = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="eat-sockets-", dir="/tmp")))
+        short = ground.room.sockets if ground.room else "/tmp"
+        sockets = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="eat-sockets-", dir=short)))
         places = Places(record, ground.state, work, sockets)
         site = Site(
             ground.repo, ground.task, places, processes, ground.env, ground.gpus, not ground.not_isolated
         )
         meter = Meter(journal, Prices(ground.task.config.prices), gate)
-        gateway = Gateway(meter, ground.env)
+        gateway = Gateway(meter, ground.env, web=not ground.room)
         async with gateway.serving():
             yield Lab(site, journal, LocalRunner(site), Leases(ground.gpus, ground.env), meter, gateway, gate)

@@ -11,6 +11,7 @@ from agent_team.journal.history import History
 from agent_team.journal.journal import read_history, require_idle
 from agent_team.loop.protocols import Strategy
 from agent_team.machine.git import Repo
+from agent_team.machine.room import Room
 from agent_team.referee.branch import BEST, require_movable
 from agent_team.run.ground import Ground, survey
 from agent_team.run.settings import Request, settle
@@ -52,6 +53,7 @@ def plan_launch(repo: Repo, request: Request) -> Plan:
     ground = survey(repo, repo.head(), recorded, request.gpus)
     settings = settle(request, recorded, ground.variables)
     require_movable(repo)
+    _require_same_room(history, ground.room)
     if not history.epoch and not request.new and repo.resolve(BEST):
         raise UsageError(
             "The branch eat/best exists, but eat/log/ has no run that made it. "
@@ -64,6 +66,16 @@ def plan_launch(repo: Repo, request: Request) -> Plan:
     if gateway:
         require_prices(ground)
     return Plan(ground, settings, strategy, login, gateway, request.new)
+
+
+def _require_same_room(history: History, room: Room | None) -> None:
+    if history.launches and history.launch.room != (room.folder if room else None):
+        was = (
+            f"belongs to the clean room in {history.launch.room}"
+            if history.launch.room
+            else "began outside a clean room"
+        )
+        raise UsageError(f"The run in this repository {was}, so it can't go on here. `--new` starts another.")
 
 
 def require_prices(ground: Ground) -> None:

@@ -112,6 +112,7 @@ class _Run:
                 login=plan.login.name,
                 subscription=plan.login.subscription,
                 gateway=plan.gateway,
+                room=plan.ground.room.folder if plan.ground.room else None,
             )
         )
         for warning in plan.warnings():

@@ -19,6 +19,7 @@ from agent_team.machine.git import Repo, without_git_redirects
 from agent_team.machine.gpus import Gpu
 from agent_team.machine.isolation import View, confine
 from agent_team.machine.process import Command, Processes
+from agent_team.machine.room import this_room
 from agent_team.task.python_paths import find_editable_installs
 from agent_team.task.secrets import LOGIN_FILES, is_secret
 from agent_team.task.task import Task
@@ -94,6 +95,7 @@ class Site:
         self.env, self.gpus, self.isolated = env, gpus, isolated
         self.slots = Slots(lambda name: Checkout(repo, places.work / name, task.links))
         self._installs = find_editable_installs(repo.root, task.links, env)
+        self.room = this_room()
         self._bin = places.work / "bin"
         self._write_tool("eat", [sys.executable, "-E", "-P", "-m", "agent_team"])
 
@@ -170,6 +172,7 @@ class Site:
         ]
         hidden += access.hidden
         tools = [Path(env[name]) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if env.get(name)]
+        tools += map(Path, self.room.sources if self.room else ())
         view = View(
             cwd=checkout.root,
             home=Path.home(),

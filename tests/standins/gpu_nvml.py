@@ -99,6 +99,10 @@ class _Library:
     def nvmlDeviceGetName(gpu, buffer, size):
         buffer.value = gpu["name"].encode()
 
+    @_on_device(refusable=True)
+    def nvmlDeviceGetMinorNumber(gpu, minor):
+        minor._obj.value = 7 - gpu["index"]  # device files are not in NVML's order
+
     @_on_device()
     def nvmlDeviceGetMaxMigDeviceCount(gpu, count):
         count._obj.value = 7

@@ -23,7 +23,7 @@ def long_run(iterations):
 
 
 def briefing(history):
-    site = SimpleNamespace(places=SimpleNamespace(record=Path("/record")))
+    site = SimpleNamespace(places=SimpleNamespace(record=Path("/record")), room=None)
     return render(
         "supervisor",
         knows_job=False,

@@ -29,7 +29,7 @@ def script(request):
 
 
 def uninterrupted(folder):
-    """The best tree of src/ (the settings differ) in a run that nothing disturbs, and how many events its journal has."""
+    """The best src/ of a run that nothing disturbs, and how many events its journal has."""
     with Project(folder) as project:
         project.create().plays(script).eat(*ARGS)
         return project.git("rev-parse", "eat/best:src"), len(project.events())
