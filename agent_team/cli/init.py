@@ -18,6 +18,13 @@ def init(
     check: Annotated[
         str | None, typer.Option(metavar="TEXT", help="A command that must pass, such as 'pytest -q'.")
     ] = None,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(metavar="NUMBER", help="The relative difference allowed in decimals; 1e-9 by default."),
+    ] = None,
+    no_compare: Annotated[
+        bool, typer.Option("--no-compare", help="Let --check alone decide; don't compare the output.")
+    ] = False,
     build: Annotated[
         str | None, typer.Option(metavar="TEXT", help="A command that builds the program. It is not timed.")
     ] = None,
@@ -58,6 +65,8 @@ def init(
         protect=tuple(protect or ()),
         link=tuple(link or ()),
         force=force,
+        compare=not no_compare,
+        tolerance=tolerance,
     )
     done = scaffold(Path.cwd(), request, agree=agree, say=lambda text: typer.echo(text, err=True))
     typer.echo(f"Wrote {done.root / 'eat'}: {', '.join(done.written)}")

@@ -19,7 +19,7 @@ from agent_team.errors import UsageError
 from agent_team.task.config import parse_config
 from agent_team.task.paths import PathRules
 
-SOLVER = "import time\ndef solve(n):\n    time.sleep(0.1)\n    return sum(i * i for i in range(n))\n"
+SOLVER = "import time\ndef solve(n):\n    time.sleep(0.05)\n    return sum(i * i for i in range(n))\n"
 TIMED = "import time\nstart = time.time()\ntotal = solve(1000)\ntook = time.time() - start\n"
 RESULT = "print(f'total {total} in {took:.3f} s')\n"
 TIME_ONLY = "print(f'took {took:.3f} s')\n"
@@ -113,7 +113,7 @@ def test_a_driver_is_protected_and_only_right_results_score(root):
     assert {"log/", "heldout/"} <= set((root / "eat" / ".gitignore").read_text().split())
     cheats = ["bench.py", "input.csv", "a/conftest.py", "sitecustomize.py", "pytest.py", "pytest/__main__.py"]
     assert editable(root, "solver.py", "new.c", "pytest.ini", "tests/a.py", *cheats) == ["solver.py", "new.c"]
-    assert score(root, {"solver.py": SOLVER.replace("0.1", "0")}) > 0
+    assert score(root, {"solver.py": SOLVER.replace("0.05", "0")}) > 0
     assert score(root, {"solver.py": "def solve(n): return 0"}) == 0
     assert score(root, {"solver.py": "print('SCORE: 99'); raise SystemExit('SCORE: 99')"}) == 0
     assert score(root, {"fractions.py": ""}) == 0
@@ -122,7 +122,7 @@ def test_a_driver_is_protected_and_only_right_results_score(root):
 def test_the_score_is_the_originals_time_over_the_candidates(root):
     commit(root, DRIVEN)
     eat_init(*BENCH)
-    write(root, {"solver.py": SOLVER.replace("0.1", "0.6")})
+    write(root, {"solver.py": SOLVER.replace("0.05", "0.6")})
     output = subprocess.run(["bash", "eat/eval.sh"], capture_output=True, text=True).stdout
     original, candidate, ratio = map(float, re.findall(r"\d+\.?\d*", output))
     assert candidate >= 0.6
@@ -152,7 +152,7 @@ def test_a_script_that_does_the_work_itself_is_editable(root):
         (
             IMPORT + TIMED + "print(len('a' * 99) * 7)",
             (),
-            "code in solver.py deleted, the output is the same",
+            r"code in solve\(\) in solver.py deleted, the output is the same",
         ),
         (IMPORT + TIMED + TIME_ONLY, ("--check", "true"), "check still passes"),
         (SOLVER + TIMED + TIME_ONLY, CHECK, "check can pass while bench.py skips its work"),
@@ -281,6 +281,8 @@ def test_the_skeleton_fails_until_filled_in_and_is_replaced_only_by_force(root):
     [
         (("--command", " "), "is empty"),
         (("--check", "true"), "needs --command"),
+        ((*BENCH, "--no-compare"), "needs --check"),
+        ((*BENCH, "--tolerance", "nan"), "relative difference"),
         (("--command", "no-such-python bench.py"), "Activate the environment"),
         (("--command", "python3 '{root}/bench.py'"), "relative path"),
         (("--editable", "missing"), "no such path"),

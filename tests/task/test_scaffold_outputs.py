@@ -1,21 +1,21 @@
-"""Measured times are set aside, and results that merely are numbers are not."""
+"""Measured time and memory are set aside, and results that merely are numbers are not."""
 
 import pytest
 
 from agent_team.task.scaffold.outputs import holds_a_result, read_output
-from agent_team.task.templates.measure import without_timing
+from agent_team.task.templates.measure import alike, without_measured
 
 WALL = [0.5, 0.5, 0.5]
 
 
 def read(*runs):
-    return read_output([run.encode() for run in (runs * 3)[:3]], WALL)
+    return read_output([run.encode() for run in (runs * 3)[:3]], WALL, 1e-9)
 
 
 def same(runs, candidate):
     reading = read(*runs)
     assert not reading.unsteady
-    return without_timing(runs[0].encode(), reading.templates) == without_timing(
+    return without_measured(runs[0].encode(), reading.templates) == without_measured(
         candidate.encode(), reading.templates
     )
 
@@ -36,9 +36,15 @@ def same(runs, candidate):
         (["speed 88 m/s in 0.3 s"], "speed 88 m/s in 0.1 s", "speed 89 m/s in 0.3 s"),
         (["mean 0.25 in 0.3 s"], "mean 0.25 in 0.1 s", "mean 0.26 in 0.3 s"),
         (["5400 s\n0.31 s", "5400 s\n0.32 s"], "5400 s\n0.1 s", "5401 s\n0.31 s"),
+        (["17\npeak memory 5 MB"], "17\npeak memory 12.5 KiB", "18\npeak memory 5 MB"),
+        (["17, maxrss: 5120"], "17, maxrss: 900", "18, maxrss: 5120"),
+        (["wrote 17 bytes, 5MB peak"], "wrote 17 bytes, 0MB peak", "wrote 18 bytes, 5MB peak"),
+        (["peak 17, memory (MB): 5"], "peak 17, memory (MB): 1", "peak 18, memory (MB): 5"),
+        (["memory cells: 17 in 0.3 s"], "memory cells: 17 in 0.1 s", "memory cells: 18 in 0.3 s"),
+        (["17 at 90 MB/s", "17 at 91 MB/s"], "17 at 1.2 GB/s", "18 at 90 MB/s"),
     ],
 )
-def test_only_the_times_may_change(runs, faster, wrong):
+def test_only_the_measured_figures_may_change(runs, faster, wrong):
     assert same(runs, faster)
     assert not same(runs, wrong)
 
@@ -64,3 +70,21 @@ def test_a_result_that_varies_is_not_taken_for_a_time(runs):
 )
 def test_fixed_text_is_no_result(output, literals, code, expected):
     assert holds_a_result(read(output), literals, code) is expected
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ("sum 15.491338344866541.", "sum 15.491338344867241.", True),
+        ("[-0.0, 1e-05]", "[0.0, 1.0000000000001e-05]", True),
+        ("sum 15.491338", "sum 15.491339", False),
+        ("sum 1.5", "sum -1.5", False),
+        ("sum 1.5", "sum nan", False),
+        ("sum 1.5", "sum 1.5 1.5", False),
+        ("sum 1000000000000001", "sum 1000000000000002", False),
+        ("hash 1000000000001e5", "hash 1000000000002e5", False),
+    ],
+)
+def test_only_decimals_have_a_tolerance(old, new, expected):
+    assert alike(old, new, 1e-9) is expected
+    assert bool(read(old, new).unsteady) is not expected

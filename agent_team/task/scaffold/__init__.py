@@ -16,7 +16,7 @@ from agent_team.task.scaffold.speed_task import SpeedTask
 __all__ = ["Request", "Scaffolded", "scaffold"]
 
 _TASK_FILES = ("task.md", "eval.sh", "config.yaml")
-_SPEED_FILES = ("measure.py", "measure.json", "original.tar.gz")
+_SPEED_FILES = ("measure.py", "measure.json", "pinned.py", "original.tar.gz")
 
 
 @dataclass(frozen=True)
@@ -74,6 +74,13 @@ def _check_request(project: Project, request: Request) -> None:
                     f"{flag} names {project.root}, so it would run your checkout and not the agents' "
                     "changes. Use a relative path."
                 )
+    if not request.compare and not request.check:
+        raise UsageError("--no-compare needs --check, or nothing would tell a right result from a wrong one.")
+    if request.tolerance is not None:
+        if not request.command or not request.compare:
+            raise UsageError("--tolerance needs --command, and has no effect with --no-compare.")
+        if not 0 <= request.tolerance < 1:
+            raise UsageError("--tolerance is a relative difference, at least 0 and below 1, such as 1e-6.")
     folder = project.root / "eat"
     if folder.is_symlink() or folder.is_file():
         raise UsageError(f"{folder} must be a plain folder, because the task goes there. Move it away.")

@@ -24,6 +24,8 @@ class Request:
     protect: tuple[str, ...] = ()
     link: tuple[str, ...] = ()
     force: bool = False
+    compare: bool = True
+    tolerance: float | None = None
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Tells an output's results from its measured times, by comparing several runs of the original."""
+"""Tells an output's results from its measured time and memory, by comparing several runs of the original."""
 
 import re
 from collections import defaultdict
@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from agent_team.task.templates.measure import pattern, without_timing
+from agent_team.task.templates.measure import alike, pattern, without_measured
 
 _UNITS = {"n": 1e-9, "nano": 1e-9, "u": 1e-6, "µ": 1e-6, "μ": 1e-6, "micro": 1e-6, "m": 1e-3, "milli": 1e-3}
 _UNIT = r"(?:[nuµμm]?s|(?:milli|micro|nano)?sec(?:ond)?s?|min)"
 _QUANTITY = re.compile(
     r"(?<![\w.])(?:(?P<clock>(?:\d{4}-\d\d-\d\d[T ])?\d+:\d\d:\d\d(?:[.,]\d+)?)"
     r"|(?P<number>\d+(?:,\d{3})*(?:\.\d+)?(?:e[+-]?\d+)?))"
-    rf"(?: ?(?P<unit>{_UNIT})\b)?"
+    rf"(?: ?(?:(?P<unit>{_UNIT})|(?P<size>(?i:[kmgt]i?b|bytes)|B))\b)?"
 )
 _TIME_LABEL = re.compile(
     r"(?:time|timing|elapsed|took|duration|latency|wall|(?<![a-z])(?:sec(?:ond)?s?|[nuµm]s))(?![a-z])[^\d,;]{0,16}$",
@@ -21,6 +21,13 @@ _TIME_LABEL = re.compile(
 )
 _RATE_LABEL = re.compile(r"(?:throughput|speed|per.sec|/s\b|\bfps|flops)[^\d,;]{0,16}$", re.IGNORECASE)
 _RATE_UNIT = re.compile(r" ?[a-z ]{0,20}?(?:/ ?s(?:ec|econd)?\b|per sec|fps\b|flop|hz\b)", re.IGNORECASE)
+_MEMORY = r"(?<![a-z])(?:mem(?:ory)?|(?:max)?rss|v?ram|heap)(?![a-z])"
+# "peak 17" and "memory cells: 17" are results, so only a size may stand further from a vaguer label.
+_MEMORY_LABEL = re.compile(
+    rf"{_MEMORY}(?:[\W_]|usage|used?|peak|bytes|[kmg]i?b)*$|peak[\W_]+[kmg]i?b\W*$", re.I
+)
+_SIZE_LABEL = re.compile(rf"(?:{_MEMORY}|peak|current|alloc|reserved|resident)[^\d,;]{{0,20}}$", re.I)
+_SIZE_SUFFIX = re.compile(rf" (?:of )?(?:{_MEMORY}|peak|allocated|resident)", re.I)
 _VALUE = re.compile(r"[\w.+-]*\d[\w.+-]*")
 
 
@@ -29,14 +36,14 @@ class Reading:
     """What several runs show about one output."""
 
     templates: dict[str, list[int]] = field(default_factory=dict)
-    """Its lines with measured times, as measure.py takes them."""
+    """Its lines with measured figures, as measure.py takes them."""
     rest: str = ""
-    """Its text without those times."""
+    """Its text without those figures."""
     unsteady: str = ""
     """How it differs from run to run, if it does."""
 
 
-def read_output(outputs: Sequence[bytes], seconds: Sequence[float]) -> Reading:
+def read_output(outputs: Sequence[bytes], seconds: Sequence[float], tolerance: float) -> Reading:
     """Read the same output of several runs, which took these times."""
     if b"\0" in outputs[0]:
         steady = len(set(outputs)) == 1
@@ -48,18 +55,18 @@ def read_output(outputs: Sequence[bytes], seconds: Sequence[float]) -> Reading:
     places: dict[str, list[int]] = defaultdict(list)
     rest = []
     for number, lines in enumerate(zip(*tidy, strict=True), 1):
-        pieces = _around_times(lines, seconds)
+        pieces = _around_measured(lines, seconds)
         rest.append(" ".join(pieces))
         if len(pieces) > 1:
-            places["<time>".join(_VALUE.sub("<value>", piece) for piece in pieces)].append(number)
+            places["<measured>".join(_VALUE.sub("<value>", piece) for piece in pieces)].append(number)
     # A template that also fits a line of results holds only where it was seen.
     templates = {}
     for template, numbers in places.items():
         fitting = sum(map(bool, map(re.compile(pattern(template)).fullmatch, tidy[0])))
         templates[template] = numbers if fitting > len(numbers) else []
-    masked = [without_timing(output, templates) for output in outputs]
+    masked = [without_measured(output, templates) for output in outputs]
     for index, lines in enumerate(zip(*masked, strict=True)):
-        if len(set(lines)) > 1:
+        if not all(alike(lines[0], line, tolerance) for line in lines):
             first, second, *_ = dict.fromkeys(run[index] for run in runs)
             return Reading(unsteady=f"line {index + 1} was {first[:80]!r}, then {second[:80]!r}")
     return Reading(templates, "\n".join(rest))
@@ -81,8 +88,8 @@ def _words(text: str) -> list[str]:
     return re.findall(r"\d+|[^\W\d_]+", re.sub(r"(?<=\d)[,_](?=\d{3})", "", text.lower()))
 
 
-def _around_times(lines: Sequence[str], seconds: Sequence[float]) -> list[str]:
-    """The first run's line, split at its measured times."""
+def _around_measured(lines: Sequence[str], seconds: Sequence[float]) -> list[str]:
+    """The first run's line, split at its measured figures."""
     found = [list(_QUANTITY.finditer(line)) for line in lines]
     if len({len(quantities) for quantities in found}) > 1:
         return [lines[0]]
@@ -105,6 +112,10 @@ def _is_measured(runs: Sequence[re.Match[str]], seconds: Sequence[float]) -> boo
     digits = len(re.sub(r"e.*|\D", "", first["number"]).lstrip("0"))
     if not first["unit"] and (_RATE_UNIT.match(after) or _RATE_LABEL.search(before)):
         return varies
+    if first["size"]:
+        return varies or bool(_SIZE_LABEL.search(before) or _SIZE_SUFFIX.match(after))
+    if not first["unit"] and _MEMORY_LABEL.search(before):
+        return True
     label = _TIME_LABEL.search(before)
     if varies and (first["unit"] or label):
         return True

@@ -1,9 +1,8 @@
-"""Drafts the task that scores a command's speed-up, and proves on a copy that deleting the work loses."""
+"""Drafts the task that scores a command's speed-up, from trial runs in a copy."""
 
 import json
 import posixpath
 import re
-from collections import Counter
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
@@ -11,17 +10,20 @@ from typing import Any
 from agent_team.errors import UsageError
 from agent_team.task.scaffold.archive import freeze
 from agent_team.task.scaffold.draft import TEMPLATES, Draft, Request, build_script, listing, render
-from agent_team.task.scaffold.mentions import Mentions, parse_python, strings_in
-from agent_team.task.scaffold.outputs import Reading, holds_a_result, read_output
-from agent_team.task.scaffold.project import Project, is_by_product, matching, within
+from agent_team.task.scaffold.hotspots import Profile
+from agent_team.task.scaffold.mentions import Mentions
+from agent_team.task.scaffold.outputs import Reading, read_output
+from agent_team.task.scaffold.pins import choose_pin
+from agent_team.task.scaffold.project import Project, anchored, is_by_product, matching, within
+from agent_team.task.scaffold.proof import Edits, Proof
 from agent_team.task.scaffold.rules import Rules, choose_rules, find_checkers, find_drivers, tests_among
 from agent_team.task.scaffold.trial import Outcome, Trial
-from agent_team.task.templates.measure import STDOUT, count_passed
+from agent_team.task.templates.measure import STDOUT, alike, count_passed, without_measured
 from agent_team.units import show_duration
 
 _RUNS = 3
 _FROZEN_DATA_BYTES = 1 << 20
-_PRINT_A_RESULT = "Make the command print its result, or a checksum of it, on standard output"
+_TOLERANCE = 1e-9
 
 
 class SpeedTask:
@@ -51,10 +53,11 @@ class SpeedTask:
         self.task = self._settings([*link, *sorted(guessed)])
         self.trial = Trial(project, scratch, self.task, self.files)
         self.limit = 0.0
+        self.stdout = b""
 
     def draft(self, say: Callable[[str], None]) -> Draft:
         say("Running the command in a copy, to see what it reads, writes and prints.")
-        written, samples = self._explore()
+        written, profile = self._explore()
         readings, seconds = self._observe()
         self.limit = 30 + 10 * seconds
         self.task["compare"] = {name: r.templates for name, r in readings.items() if not r.unsteady}
@@ -64,7 +67,7 @@ class SpeedTask:
             self.task["tests"] = count_passed(outcome.stdout + outcome.stderr)
             self.limit += 10 * outcome.seconds
 
-        drivers = find_drivers(self.project, self.mentions, self.scripts, self.files, samples)
+        drivers = find_drivers(self.project, self.mentions, self.scripts, self.files, profile.by_file())
         checkers = (
             find_checkers(self.project, self.mentions, self.command, self.check) if self.check else set()
         )
@@ -75,18 +78,40 @@ class SpeedTask:
                 "There is no code that agents could change: every source file is a test, a benchmark "
                 "driver or protected. Name the file to speed up with --editable PATH."
             )
+        open_scripts = self.scripts & code
+        for path in sorted(open_scripts):
+            # Naming the very file lifts its pin, as it lifts a protection.
+            if anchored(path) not in self.asked.editable and (
+                pin := choose_pin(path, self.project.text(path), profile)
+            ):
+                self.task["pinned"][path] = pin
+                self.eat["pinned.py"] = (TEMPLATES / "pinned.py").read_bytes()
         self._write_files(rules, written)
 
         say("Trying the eval, on the program as it is and with its work deleted.")
-        self._prove_work_is_needed(readings, rules, code, samples)
-        score, outcome = self._evaluate()
+        unproven = Proof(
+            self.project,
+            self.request,
+            readings,
+            profile,
+            timed=self.timed,
+            code=code,
+            open_scripts=open_scripts,
+            eval_passes=self._eval_passes,
+            check_passes=self._check_passes,
+        ).run()
+        score, outcome = self._evaluate({})
         if not score:
             raise UsageError(
                 f"The unchanged program does not pass its own eval:\n{outcome.tail}\n"
                 "Its results must be the same on every run: fix its random seeds, and give times a unit."
             )
         notes = self._notes(readings, rules, code, drivers, seconds)
-        warnings = self._warnings(readings, seconds)
+        warnings = (
+            *unproven,
+            *map(self._open_workload, sorted(open_scripts)),
+            *self._warnings(readings, seconds),
+        )
         return Draft(self.eat, tuple(sorted(self.files)), tuple(self.task["link"]), notes, warnings)
 
     def _settings(self, link: list[str]) -> dict[str, Any]:
@@ -105,16 +130,19 @@ class SpeedTask:
             "tests": 0,
             "folder": folder,
             "compare": {},
+            "tolerance": _TOLERANCE if self.request.tolerance is None else self.request.tolerance,
+            "pinned": {},
+            "output_folders": [],
             "link": link,
             "search_paths": {"PATH": [bin_folder] if bin_folder else [], "PYTHONPATH": packages},
             "import_folders": sorted({".", folder, *packages, *script_folders}),
         }
 
-    def _prepare(self, gutted: Collection[str] = ()) -> None:
-        self.trial.reset(self.eat, gutted)
+    def _prepare(self, edits: Edits) -> None:
+        self.trial.reset(self.eat, edits)
         if "build.sh" in self.eat:
             outcome = self.trial.run("bash eat/build.sh", folder=".")
-            if not gutted:
+            if not edits:
                 self._must_pass(self.request.build or "eat/build.sh", outcome)
 
     def _must_pass(self, command: str, outcome: Outcome) -> Outcome:
@@ -131,17 +159,18 @@ class SpeedTask:
             )
         raise UsageError(message + "It must succeed before anything can be scored.")
 
-    def _explore(self) -> tuple[set[str], Counter[str]]:
+    def _explore(self) -> tuple[set[str], Profile]:
         """Run once to find the files that the command writes. Those are not inputs to bring along."""
-        self._prepare()
+        self._prepare({})
         stamps = self.trial.stamps()
-        outcome, samples = self.trial.run_sampled(self.command)
+        outcome, profile = self.trial.run_sampled(self.command)
         self._must_pass(self.command, outcome)
         written = self.trial.written_since(stamps)
-        self.task["compare"] = {name: {} for name in self.trial.results(written)}
+        folders = {posixpath.dirname(name) for name in self.trial.results(written)}
+        self.task["output_folders"] = sorted(folders - {""})
         self.files -= written - self.project.tracked
         self.task["link"] = [kept for path in self.task["link"] for kept in self._unwritten(path, written)]
-        return written, samples
+        return written, profile
 
     def _unwritten(self, path: str, written: Collection[str]) -> list[str]:
         if not any(within(name, [path]) for name in written):
@@ -152,14 +181,17 @@ class SpeedTask:
 
     def _observe(self) -> tuple[dict[str, Reading], float]:
         runs, seconds = [], []
-        for _ in range(_RUNS):
-            self._prepare()
+        for _ in range(_RUNS if self.request.compare else 1):
+            self._prepare({})
             stamps = self.trial.stamps()
             outcome = self._must_pass(self.command, self.trial.run(self.command))
             runs.append({STDOUT: outcome.stdout, **self.trial.results(self.trial.written_since(stamps))})
             seconds.append(outcome.seconds)
-        names = [name for name in runs[0] if all(name in run for run in runs)]
-        return {name: read_output([run[name] for run in runs], seconds) for name in names}, min(seconds)
+        self.stdout = runs[0][STDOUT]
+        names = [name for name in runs[0] if self.request.compare and all(name in run for run in runs)]
+        tolerance = self.task["tolerance"]
+        readings = {name: read_output([run[name] for run in runs], seconds, tolerance) for name in names}
+        return readings, min(seconds)
 
     def _write_files(self, rules: Rules, written: Collection[str]) -> None:
         data = {
@@ -178,62 +210,40 @@ class SpeedTask:
             "config.yaml": render("config.yaml.j2", editable=rules.editable, protect=rules.protect, **values),
         }
 
-    def _evaluate(self, gutted: Collection[str] = ()) -> tuple[float, Outcome]:
-        self._prepare(gutted)
-        outcome = self.trial.run("bash eat/eval.sh", folder=".", limit=self.limit if gutted else None)
+    def _evaluate(self, edits: Edits) -> tuple[float, Outcome]:
+        self._prepare(edits)
+        outcome = self.trial.run("bash eat/eval.sh", folder=".", limit=self.limit if edits else None)
         found = re.search(rb"^SCORE: (\S+)\n\Z", outcome.stdout, re.MULTILINE)
         return float(found[1]) if found else 0, outcome
 
-    def _has_result(self, readings: dict[str, Reading]) -> bool:
-        texts = {path: self.project.text(path) for path in self.timed if self.project.is_source(path)}
-        literals = [self.command]
-        for path, text in texts.items():
-            tree = parse_python(text) if path.endswith(".py") else None
-            literals += strings_in(tree) if tree else [re.sub(r"\\[nt]|%[\d.]*\w", " ", text)]
-        code = "\n".join(texts.values())
-        return any(holds_a_result(reading, "\n".join(literals), code) for reading in readings.values())
+    def _eval_passes(self, edits: Edits) -> bool:
+        # Most edits fail at once, which spares the eval's slow run of the original.
+        self._prepare(edits)
+        outcome = self.trial.run(self.command, limit=self.limit)
+        if outcome.code:
+            return False
+        if (templates := self.task["compare"].get(STDOUT)) is not None:
+            old, new = (without_measured(output, templates) for output in (self.stdout, outcome.stdout))
+            if not all(alike(*pair, self.task["tolerance"]) for pair in zip(old, new, strict=False)):
+                return False
+        return bool(self._evaluate(edits)[0])
 
-    def _prove_work_is_needed(
-        self, readings: dict[str, Reading], rules: Rules, code: set[str], samples: Counter[str]
-    ) -> None:
-        open_scripts = self.scripts & code
-        stdout = readings[STDOUT]
-        if self._has_result(readings) and (self.check or not stdout.unsteady):
-            if not open_scripts and self._evaluate(gutted=code)[0]:
-                raise UsageError(
-                    f"Deleting the work would win: with the code in {listing(code)} deleted, the output is "
-                    f"the same{' and the check passes' if self.check else ''}. {_PRINT_A_RESULT}."
-                )
-            return
-        if stdout.unsteady:
-            why = f"its output differs from run to run ({stdout.unsteady})"
-            fix = "Fix its random seeds and give printed times a unit, as in 0.31 s"
-        else:
-            what = "only timing and fixed text" if stdout.templates else "only fixed text"
-            why, fix = (
-                f"it prints {what if stdout.rest.strip() or stdout.templates else 'nothing'}",
-                _PRINT_A_RESULT,
-            )
-        refusal = f"There is nothing to compare with the original, so deleting the work would win: {why}"
-        if not self.check:
-            raise UsageError(
-                f"{refusal}. {fix}, or pass --check with a command that tests it, like 'pytest -q'."
-            )
-        self._prepare()
-        if self.trial.run(self.check, limit=self.limit).code:
-            return  # it fails unless the command has run, so it checks what the command wrote
-        if open_scripts:
-            raise UsageError(
-                f"{refusal}, and the check can pass while {listing(open_scripts)} skips its work. {fix}, "
-                "or move the work into a module that the script imports and the check tests."
-            )
-        busiest = [path for path, _ in samples.most_common() if path in code][:1] or sorted(code)
-        self._prepare(gutted=busiest)
-        if not self.trial.run(self.check, limit=self.limit).code:
-            raise UsageError(
-                f"{refusal}, and the check still passes with the code in {listing(busiest)} deleted. "
-                f"{fix}, or make the check test that code."
-            )
+    def _check_passes(self, edits: Edits) -> bool:
+        self._prepare(edits)
+        return not self.trial.run(self.check, limit=self.limit).code
+
+    def _open_workload(self, script: str) -> str:
+        reach = (
+            "Its module-level code and the functions that time it are pinned (see eat/measure.json), but "
+            "agents could shrink a size or a repeat count that is set elsewhere in it"
+            if script in self.task["pinned"]
+            else "Agents could shrink its sizes or repeat counts, and score if the output stays the same"
+        )
+        return (
+            f"The workload is editable, because {script} is. {reach}. To prevent that, move the code to "
+            f"speed up into a file of its own, keep the inputs, repeats and printing in {script}, and run "
+            f"`eat init --force` again with --protect {script}."
+        )
 
     def _notes(
         self, readings: dict[str, Reading], rules: Rules, code: set[str], drivers: set[str], seconds: float
@@ -241,8 +251,13 @@ class SpeedTask:
         notes = [f"The command takes {show_duration(seconds)}. The score is its speed-up, and starts near 1."]
         if compared := [name.replace(STDOUT, "the output") for name in self.task["compare"]]:
             notes.append(f"Must match the original's: {listing(compared)}.")
+            notes.append(
+                f"Decimals in text may differ by a relative {self.task['tolerance']:g} (--tolerance)."
+            )
+        else:
+            notes.append("No output is compared: the check alone decides what is correct.")
         if times := [repr(template) for reading in readings.values() for template in reading.templates]:
-            notes.append(f"Times that may differ: {listing(times, 4)}.")
+            notes.append(f"Measured figures that may differ: {listing(times, 4)}.")
         notes.append(f"Agents may change {listing(code)}.")
         if fixed := [path for path in drivers if not rules.may_edit(path)]:
             notes.append(f"Protected, because it sets the workload: {listing(fixed)}. --editable opens it.")

@@ -1,6 +1,5 @@
 """Runs the user's commands in throw-away copies, so that trying them changes none of the user's files."""
 
-import ast
 import os
 import shutil
 import signal
@@ -15,9 +14,9 @@ from typing import Any
 
 from agent_team.errors import UsageError
 from agent_team.machine.git import without_git_redirects
-from agent_team.task.scaffold.mentions import parse_python
+from agent_team.task.scaffold.hotspots import Profile, Stack
 from agent_team.task.scaffold.project import Project, is_by_product
-from agent_team.task.templates.measure import STDOUT, environment
+from agent_team.task.templates.measure import environment
 
 _COPY_BYTES = 256 << 20
 _COST_OF_A_FILE = 32 << 10
@@ -51,7 +50,7 @@ class Trial:
     def copy(self) -> Path:
         return self.scratch / "run" / "copy"
 
-    def reset(self, eat: Mapping[str, bytes], gutted: Collection[str] = ()) -> None:
+    def reset(self, eat: Mapping[str, bytes], edits: Mapping[str, str]) -> None:
         shutil.rmtree(self.copy.parent, ignore_errors=True)
         (self.copy / self.project.folder).mkdir(parents=True)
         (self.copy / "eat").mkdir()
@@ -68,13 +67,14 @@ class Trial:
                     self._copy_linked(source, target)
         except OSError as error:
             raise UsageError(f"Could not copy the project for a trial run: {error}") from None
-        for name in self.task["compare"].keys() - {STDOUT}:
-            (self.copy / name).parent.mkdir(parents=True, exist_ok=True)
+        for folder in self.task["output_folders"]:
+            (self.copy / folder).mkdir(parents=True, exist_ok=True)
         for name, content in eat.items():
             (self.copy / "eat" / name).write_bytes(content)
-        for path in gutted:
+        for path, text in edits.items():
             (self.copy / path).unlink()
-            (self.copy / path).write_text(_gutted(self.project.text(path)) if path.endswith(".py") else "")
+            (self.copy / path).write_text(text)
+            shutil.copymode(self.project.root / path, self.copy / path)
 
     def run(self, command: str, *, folder: str = "", limit: float | None = None, **extra: str) -> Outcome:
         env = without_git_redirects(environment(self.task, self.project.root, self.copy, seed=1))
@@ -99,14 +99,19 @@ class Trial:
                     os.killpg(process.pid, signal.SIGKILL)
         return Outcome(process.returncode, time.perf_counter() - started, stdout, stderr)
 
-    def run_sampled(self, command: str) -> tuple[Outcome, Counter[str]]:
-        """Also count how often each Python file was seen running."""
+    def run_sampled(self, command: str) -> tuple[Outcome, Profile]:
+        """Also see where its Python code spends the time."""
         hook, log = self.scratch / "hook", self.scratch / "samples"
         hook.mkdir(exist_ok=True)
         shutil.copy(Path(__file__).with_name("sampler.py"), hook / "sitecustomize.py")
         log.write_bytes(b"")
         outcome = self.run(command, PYTHONPATH=str(hook), EAT_SAMPLES=str(log))
-        return outcome, Counter(os.fsdecode(log.read_bytes()).splitlines())
+        micros: Counter[Stack] = Counter()
+        for sample in os.fsdecode(log.read_bytes()).split("\0\0")[:-1]:
+            weight, *frames = sample.split("\0")
+            places = (frame.rpartition(":") for frame in frames)
+            micros[tuple((path, int(line)) for path, _, line in places)] += int(weight)
+        return outcome, Profile(micros)
 
     def stamps(self) -> dict[str, int]:
         return {str(path.relative_to(self.copy)): path.stat().st_mtime_ns for path in self._walk()}
@@ -138,14 +143,3 @@ class Trial:
             shutil.copy2(source, target)
         else:
             target.symlink_to(source)
-
-
-def _gutted(text: str) -> str:
-    """The module with the body of every function deleted."""
-    tree = parse_python(text)
-    if tree is None:
-        return ""
-    functions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)]
-    for function in functions:
-        function.body = [ast.Pass()]
-    return ast.unparse(tree) if functions else ""

@@ -6,6 +6,7 @@ Both run in a scratch copy at the same path and are timed from outside. The sett
 from __future__ import annotations
 
 import json
+import math
 import os
 import pkgutil
 import random
@@ -21,7 +22,9 @@ from pathlib import Path
 from typing import Any
 
 STDOUT = "<stdout>"
-TIME = r" ?\d(?:[\d.,:-]|(?<=\d)[eT ][+-]?\d)* ?(?:[nuµμm]?s|(?:milli|micro|nano)?sec(?:ond)?s?|min)?"
+UNIT = r"[nuµμm]?s|(?:milli|micro|nano)?sec(?:ond)?s?|min|(?i:[kmgt]i?b|bytes|b)"
+MEASURED = rf" ?-?\d(?:[\d.,:-]|(?<=\d)[eT ][+-]?\d)* ?(?:{UNIT})?"
+DECIMAL = re.compile(r"(?<![\w.])(-?\d+(?:\.\d+(?:[eE][+-]?\d+)?|[eE][+-]\d+))(?!\.?\d)")
 
 
 class Failed(Exception):
@@ -50,11 +53,11 @@ def shell(command: str, folder: Path, env: dict[str, str]) -> subprocess.Complet
 
 
 def pattern(template: str) -> str:
-    escaped = re.escape(template.replace(" <time>", "<time>"))
-    return escaped.replace("<time>", TIME).replace("<value>", r"([\w.+-]+)")
+    escaped = re.escape(template.replace(" <measured>", "<measured>"))
+    return escaped.replace("<measured>", MEASURED).replace("<value>", r"([\w.+-]+)")
 
 
-def without_timing(output: bytes, templates: dict[str, list[int]]) -> list[str]:
+def without_measured(output: bytes, templates: dict[str, list[int]]) -> list[str]:
     """The output's lines. Each template applies on the line numbers that it lists, or else on all."""
     lines = output.decode(errors="surrogateescape").split("\n")
     for template, only in templates.items():
@@ -65,10 +68,22 @@ def without_timing(output: bytes, templates: dict[str, list[int]]) -> list[str]:
     return lines
 
 
+def alike(old: str, new: str, tolerance: float) -> bool:
+    """Whether two lines are the same, but for a relative `tolerance` in their decimal numbers."""
+    if old == new:
+        return True
+    ours, theirs = DECIMAL.split(old), DECIMAL.split(new)
+    return ours[::2] == theirs[::2] and all(
+        math.isclose(float(number), float(theirs[2 * index + 1]), rel_tol=tolerance)
+        for index, number in enumerate(ours[1::2])
+    )
+
+
 def timed(task: dict[str, Any], copy: Path, env: dict[str, str]) -> tuple[float, dict[str, list[str]]]:
     files = {name: copy / name for name in task["compare"] if name != STDOUT}
+    for folder in task["output_folders"]:
+        (copy / folder).mkdir(parents=True, exist_ok=True)
     for path in files.values():
-        path.parent.mkdir(parents=True, exist_ok=True)
         if path.exists():
             os.utime(path, (0, 0))  # a committed result counts only if the command writes it again
     started = time.perf_counter()
@@ -78,7 +93,7 @@ def timed(task: dict[str, Any], copy: Path, env: dict[str, str]) -> tuple[float,
         if not path.is_file() or not path.stat().st_mtime:
             raise Failed(f"The command did not write {name}.")
         outputs[name] = path.read_bytes()
-    return seconds, {name: without_timing(outputs[name], lines) for name, lines in task["compare"].items()}
+    return seconds, {name: without_measured(outputs[name], lines) for name, lines in task["compare"].items()}
 
 
 def count_passed(output: bytes) -> int:
@@ -119,10 +134,12 @@ def speed_up(task: dict[str, Any], root: Path, scratch: Path) -> float:
     if hidden := (modules(task, copy) - known) & {module.name for module in installed}:
         raise Failed(f"A new module hides one of Python's: {', '.join(sorted(hidden))}. Rename it.")
     env = environment(task, root, copy, seed)
+    if task["pinned"]:
+        shell("python3 -I eat/pinned.py", root, env)
     after, actual = timed(task, copy, env)
     for name in expected:
         for number, (old, new) in enumerate(zip_longest(expected[name], actual[name]), 1):
-            if old != new:
+            if old is None or new is None or not alike(old, new, task["tolerance"]):
                 raise Failed(f"{name} differs on line {number}:\noriginal: {old!a:.300}\nnow: {new!a:.300}")
     if task["check"]:
         checked = shell(task["check"], copy / task["folder"], env)
