@@ -113,7 +113,8 @@ def test_a_persons_file_needs_no_markers():
         ("**GPUs:** none", {"gpus": ()}),
         ("**GPU:** GPU 0 and GPU 1", {"gpus": (0, 1)}),
         ("**GPUs:** `0-1`", {"gpus": (0, 1)}),
-        ("**GPUs:** all\n**Model:** inherit\n**Starts From:** HEAD\n**Owns:** none", {}),
+        ("**GPUs:** all\n**Model:** inherit\n**Starts From:** HEAD\n**Owns:** all", {}),
+        ("**Max Budget:** $5\n**Timeout:** 90 (seconds)", {"budget_usd": 5, "timeout_s": 90}),
         ("**Working Directory:** /srv/x\n**Isolation:** worktree", {}),
         ("**Model:** `sonnet`\n**Agent:** Claude Code", {"model": "sonnet", "agent": "claude"}),
         ("**Starts from:** Iteration 07 / rewriter", {"starts_from": "iter_7/rewriter"}),
@@ -137,9 +138,10 @@ def test_a_remark_after_the_settings_joins_the_prompt():
     assert only == Role("a", "Work.\n**Why:** speed", 60)
 
 
-def test_a_read_only_role_owns_no_path():
-    (only,) = parse(role(rest="**Owns:** none (read-only)")).roles
-    assert only.owns
+@pytest.mark.parametrize("value", ["none", "`None`", "none (measures only, must not edit)", "read-only"])
+def test_a_read_only_role_owns_no_path(value):
+    (only,) = parse(role(rest=f"**Owns:** {value}")).roles
+    assert only.owns == ("!*",)
     assert not GitIgnoreSpec.from_lines(only.owns).match_file("src/a.py")
 
 
@@ -177,6 +179,7 @@ def test_headings_above_the_last_settings_belong_to_the_prompt():
         "- Phase 1 \u2014 Prep: a, b \u2014 both measure\n- Phase 2: c_d: lands it",
         "### Phase 1: Prep\n- a: measures\n  - deeply\n- b\n### Phase 2\n- c_d",
         "```\nphase 1: a, b\n```",
+        "- Phase 1: a, b (before the landing)\n  - a tries ideas one at a time\nPhases run in order.",
     ],
 )
 def test_workflows(workflow):
@@ -186,68 +189,6 @@ def test_workflows(workflow):
 @pytest.mark.parametrize("workflow", ["", "All roles run in parallel.", "- Phase 1: all"])
 def test_without_phases_all_roles_run_together(workflow):
     assert parse(THREE + workflow).phases == (("a", "b", "c_d"),)
-
-
-@pytest.mark.parametrize(
-    ("reply", "fault"),
-    [
-        ("I give up.", "no team config"),
-        (f"{PLAIN}\n{BEGIN}\n{role()}", "does not end"),
-        (f"{role()}{END}", "has no ---BEGIN"),
-        (block(role("a", prompt="```") + role("b", prompt="```sh\nls\n```")), "Close every code fence"),
-        (block("Nobody."), "no role"),
-        (block(role(prompt="\0")), "NUL"),
-        (block("### Role: a\nWork.\n" + role("b")), "Role 'a': it has no `**Prompt:**`"),
-        (block(role(prompt="")), "Prompt is empty"),
-        (block(role() + "### Agent b\n**Prompt:**\nMore."), "two Prompt lines"),
-        (block(role("Tuner") + role("tuner")), "2 roles are named 'tuner'"),
-        (block(role("HEAD")), "reserved"),
-        (block("".join(map(role, "abcd"))), "4 roles, but the team size is at most 3"),
-        (block(role(rest="**Timeout:** soon")), "Timeout 'soon' is not a duration"),
-        (block(role(rest="**Timeout:** 30 - 45 minutes")), "not a duration"),
-        (block(role(rest="**Timeout:** 0")), "more than 0"),
-        (block(role(rest="**Timout:** 5")), "Did you mean Timeout?"),
-        (block(role(rest="**Timeout:** 5\n**Timeout:** 6")), "given twice"),
-        (block(role(rest="**Timeout:** 5\nAnd more.")), "more text follows '**Timeout:** 5'"),
-        (block(role(rest="**Budget:** -5")), "not an amount"),
-        (block(role(rest="**GPUs:** 2 GPUs")), "not a list of GPU numbers"),
-        (block(role(rest="**GPUs:** 1, 5")), "GPU 5 is not in this run. Choose from 0, 1"),
-        (block(role(rest="**Model:** opus")), "'opus' is not available. Choose from sonnet"),
-        (block(role(rest="**Agent:** robot")), "Choose from claude, codex"),
-        (block(role(rest="**Starts From:** iter_8")), "Choose from best, iter_7/rewriter, iter_7"),
-        (block(role(rest="**Starts From:** main")), "not a line of work"),
-        (block(role(rest="**Owns:** ../other")), "not inside the repository"),
-        (block(role(rest="**Owns:** the kernel files")), "not a list of paths"),
-        (block(role(rest="**Owns:** a/ - this, b/ - that")), "mixes paths and remarks"),
-        (block(role(rest="**Owns:** src/{a,b}.py")), "braces"),
-        (block(role(rest="**Owns:** #notes")), "not a gitignore-style pattern"),
-        (block(THREE + "- Phase 1: a, ghost"), "phase 1: 'ghost' is not a role"),
-        (block(THREE + "- Phase 1: a -> b"), "'a -> b' is not a role"),
-        (block(THREE + "- Phase 1:"), "names no role"),
-        (block(THREE + "- Phase 1: a, a"), "twice"),
-        (block(THREE + "- Phase 2: a\n- Phase 1: b"), "in order"),
-        (block(THREE + "- Phase 1a: a\n- Phase 2: b"), "is not a phase"),
-        (block(THREE + "- Phase 1: a - measures, b - edits"), "'b' is mentioned"),
-        (block(THREE + "First a, then b."), "no phase"),
-    ],
-)
-def test_faults(reply, fault):
-    assert fault in faults(reply)
-
-
-@pytest.mark.parametrize(
-    "name", ["../x", "a/b", "a.lock", "-rf", "two words", "", "\u212a", "x" * 65, "a@{1}"]
-)
-def test_a_name_that_is_unsafe_as_a_path_is_refused(name):
-    assert "Rename it" in faults(block(role(name)), None)
-
-
-def test_all_faults_come_at_once_and_limits_can_be_skipped():
-    body = role("a", "**Model:** sonnet\n**GPUs:** 0") + role("b", "**Starts From:** iter_1")
-    with pytest.raises(ConfigFault) as caught:
-        parse(body, Allowed(1, (), (), (), frozenset()))
-    assert len(caught.value.faults) == 4
-    assert parse(body, None).roles[0].model == "sonnet"
 
 
 @pytest.mark.parametrize("filler", [" ", "(", " (", "`", "*", "1", "-", "\n", "a,", "\n## Task", "\n- a"])

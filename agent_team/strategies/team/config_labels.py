@@ -5,17 +5,40 @@ import re
 from dataclasses import dataclass
 
 from agent_team.strategies.team.config_block import Line, join, quote
-from agent_team.strategies.team.config_values import READERS
+from agent_team.strategies.team.config_values import READERS, bare
 
 BULLET = re.compile(r"(?:[-*+\u2022]|[0-9]{1,3}[.)])\s+")
 _LABEL = re.compile(r"(\*{0,3}|_{1,2})([A-Za-z][A-Za-z _-]{0,30}?)( \([^()]{1,40}\))?(\1)? ?:(.*)")
 _NAMES = {name.lower(): name for name in (*READERS, "Prompt")} | {
     "gpu": "GPUs",
-    "time limit": "Timeout",
+    **dict.fromkeys(["time limit", "max time", "max timeout", "maximum timeout", "hard timeout"], "Timeout"),
+    **dict.fromkeys(["max budget", "maximum budget", "budget limit", "budget cap", "cost limit"], "Budget"),
     "start from": "Starts From",
     "working dir": "Working Directory",
     "system prompt": "Prompt",
 }
+# What a value for each setting tends to hold, even one that can't be read.
+_SIGNS = {
+    "Timeout": r"[0-9]|hour|minute|unlimited|no limit|^none",
+    "Budget": r"[0-9]|dollar|unlimited|no limit|^none",
+    "GPUs": r"[0-9]|^(?:none|all|cpu|one|two|both)\b",
+    "Owns": r"/|\.\w|^(?:none|nothing|read.only)",
+    "Model": r"claude|sonnet|opus|haiku|gpt|codex",
+    "Agent": r"claude|codex",
+    "Starts From": r"iter|best|head",
+}
+# What the label holds when a setting is given under another name.
+_KINDRED = {
+    "Timeout": r"\b(?:time|timeout|duration|deadline|wall ?clock)\b",
+    "Budget": r"\b(?:budget|cost|spend|spending)\b",
+    "GPUs": r"\b(?:gpus?|devices?)\b",
+    "Owns": r"\b(?:owns?|owned|ownership|editable|may edit)\b",
+    "Model": r"\b(?:model|llm)\b",
+    "Agent": r"\bagent\b",
+    "Starts From": r"\b(?:start|starts|starting|based?|continues?)\b",
+}
+_UNSUPPORTED = ("max turns", "max tokens", "effort", "reasoning effort", "depends on", "runs after")
+_WORDS_OF_A_VALUE = 5
 
 
 @dataclass(frozen=True)
@@ -36,6 +59,13 @@ class Label:
         except ValueError:
             return False
         return True
+
+    @property
+    def suggestive(self) -> bool:
+        """Whether the value seems meant for this setting, be it readable or not."""
+        value = bare(self.value).lower()
+        terse = len(value.split()) <= _WORDS_OF_A_VALUE or bool(re.match(r"[~$]?[0-9]|\S+/", value))
+        return self.name in _SIGNS and terse and bool(re.search(_SIGNS[self.name], value))
 
 
 def read_label(line: Line) -> Label | None:
@@ -117,37 +147,59 @@ def _settings(
     prose = (i for i in range(start, len(lines)) if i not in covered and not lines[i].empty)
     last_prose = max(prose, default=start)
     taken = [i for i, (label, _) in labels.items() if i < start and label.name in READERS]
+    taken += [
+        i
+        for i, (label, _) in labels.items()
+        if i > last_prose and label.name in READERS and not _is_prose(label, style)
+    ]
     given = {labels[i][0].name for i in taken}
     faults = []
-    closing = True  # only settings follow
-    for i, (label, _) in reversed(labels.items()):
+    for i, (label, _) in labels.items():
         inside = start < i < last_prose
-        if label.name not in READERS:
-            if i > start and label.name == "Prompt" and label.style == style:
+        if label.name == "Prompt":
+            if i > start and label.style == style:
                 faults.append("it has two Prompt lines. Begin each role with `### Role: name`.")
-            if not inside and (near := _misspelt(label)):
-                faults.append(f"{quote(label.name)} is not a setting. Did you mean {near}?")
-            closing = False
-        elif i > start and closing and not inside and not _is_prose(label, style):
-            taken.append(i)
-            given.add(label.name)
-        elif i > start and label.name not in given and label.style == style and label.readable:
-            given.add(label.name)
-            if not inside:
-                taken.append(i)
-            elif READERS[label.name] is not str:
+        elif label.name not in READERS:
+            if (near := _meant(label, inside=inside)) and not (inside and near in given):
                 faults.append(
-                    f"more text follows {quote(lines[i].text)}, so it may be a setting or part of the "
-                    "prompt. Move a setting to the end of the role; reword a line of the prompt."
+                    f"{quote(label.name)} is not a setting. Did you mean {near}? "
+                    "If the line is part of the prompt, reword it."
                 )
-    return sorted(taken), faults[::-1]
+            elif not inside and _words(label) in _UNSUPPORTED:
+                faults.append(f"{quote(label.name)} is not a setting. A role has {', '.join(_SIGNS)}.")
+        elif inside and label.name not in given and _may_be_a_setting(label, style):
+            faults.append(
+                f"more text follows {quote(lines[i].text)}, so it may be a setting or part of the "
+                "prompt. Move a setting to the end of the role; reword a line of the prompt."
+            )
+    return taken, faults
 
 
 def _is_prose(label: Label, style: tuple[int, bool, bool]) -> bool:
     """`- GPUs: use only your own` ends a prompt; it is no broken setting."""
-    return label.style != style and len(label.value.split()) > 2 and not label.readable
+    return label.style != style and len(label.value.split()) > 2 and not (label.readable or label.suggestive)
 
 
-def _misspelt(label: Label) -> str | None:
-    near = difflib.get_close_matches(label.name.title(), READERS, n=1, cutoff=0.8)
-    return near[0] if near and Label(near[0], label.value, label.style).readable else None
+def _may_be_a_setting(label: Label, style: tuple[int, bool, bool]) -> bool:
+    """Within a prompt, a plain `Model: resnet50` is prose, but `Timeout: 10 minutes` may not be."""
+    *_, bold = label.style
+    marked = bold or label.style == style
+    return label.suggestive or (marked and label.name in _SIGNS and bool(label.value) and label.readable)
+
+
+def _words(label: Label) -> str:
+    return re.sub("[_-]", " ", label.name.lower())
+
+
+def _meant(label: Label, *, inside: bool) -> str | None:
+    """The setting that an unknown label seems to stand for."""
+    misspelt = difflib.get_close_matches(label.name.title(), READERS, n=1, cutoff=0.8)
+    kindred = [name for name, words in _KINDRED.items() if re.search(words, _words(label))]
+    # A prompt is full of lines such as `Baseline time: 3 s`, so within one only a limit counts.
+    if inside and not re.search(r"\b(?:max|maximum|limit|cap|budget|timeout)\b", _words(label)):
+        kindred = []
+    for name in (*misspelt, *kindred):
+        guess = Label(name, label.value, label.style)
+        if guess.suggestive or (name in misspelt and not inside and guess.readable):
+            return name
+    return None

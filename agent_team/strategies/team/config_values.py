@@ -18,6 +18,12 @@ _UNSET = ("", "-", "\u2014", "n/a", "default", "inherit")
 _ASIDE = re.compile(r"(?<!\S)\([^()]*\)")
 _DASH = re.compile(r" (?:--?|[\u2013\u2014]) |\u2014")
 _LINE = re.compile(r"iter(?:ation)?[ _-]?([0-9]{1,9})(?: ?/ ?([\w-]+))?", re.IGNORECASE | re.ASCII)
+_EXCEPTION = re.compile(r"(?<![\w/.-])(?:except|excluding|other than|apart from|besides)(?![\w/.-])", re.I)
+_QUALIFIER = re.compile(r"\b(?:not|no|never|but|only|also|plus|and|minus|without)\b|n't", re.I)
+_PATH = re.compile(r"\w/|[\w*]\.[a-z]{1,5}\b(?!\.\w)|`")
+_READ_ONLY = re.compile(r"read.only|(?:not|never|n't) (?:edit|change|modify|touch|write)|no edits", re.I)
+_UNIT_ASIDE = re.compile(r"(?<=[0-9]) \((?:in )?(s|secs?|seconds|mins?|minutes|h|hours?)\)", re.I)
+_LONGEST_BARE_MINUTES = 599
 _PATTERN = re.compile(r"`([^`]+)`|\"([^\"]+)\"|'([^']+)'|([^\s,;`]+)")
 
 
@@ -31,7 +37,14 @@ def bare(text: str) -> str:
     return _DASH.split(text, maxsplit=1)[0].strip("\"' ").removesuffix(".")
 
 
+def _remarks(text: str) -> str:
+    """What `bare` drops."""
+    return " ".join([*_ASIDE.findall(text), *_DASH.split(without_asides(text), maxsplit=1)[1:]])
+
+
 def _short(text: str) -> str:
+    if _EXCEPTION.search(text):
+        raise ValueError(f"{quote(text)} makes an exception in words; give the value alone")
     # The remark after a dash is dropped, so a range must not pass for a value and a remark.
     value = bare(re.sub(r"(?<=[0-9]) [-\u2013\u2014] (?=\$?[0-9])", "-", text))
     if len(value) > _LONGEST_VALUE:
@@ -41,8 +54,13 @@ def _short(text: str) -> str:
 
 def _amount(text: str, parse: Callable[[str], float]) -> float | None:
     value = _short(text).lower().removeprefix("~").removeprefix("up to ").removesuffix(" max")
-    if value in (*_UNSET, "none", "unlimited", "no limit"):
+    if value in _UNSET:
         return None
+    if value in ("none", "unlimited", "no limit", "infinite"):
+        raise ValueError(
+            f"{quote(value)} is not possible, as the run's own limits always hold; "
+            "give an amount, or leave the line out"
+        )
     amount = parse(value)
     if amount <= 0:
         raise ValueError(f"{quote(value)} must be more than 0")
@@ -50,7 +68,14 @@ def _amount(text: str, parse: Callable[[str], float]) -> float | None:
 
 
 def read_timeout(text: str) -> float | None:
-    return _amount(text, lambda value: parse_duration(value, bare_unit=60))
+    return _amount(_UNIT_ASIDE.sub(r" \1", text), _duration)
+
+
+def _duration(value: str) -> float:
+    seconds = parse_duration(value, bare_unit=60)
+    if value[-1].isdigit() and ":" not in value and seconds > 60 * _LONGEST_BARE_MINUTES:
+        raise ValueError(f"{quote(value)} may be minutes or seconds; give its unit")
+    return seconds
 
 
 def read_budget(text: str) -> float | None:
@@ -63,6 +88,8 @@ def read_gpus(text: str) -> tuple[int, ...] | None:
         return ()
     if value in (*_UNSET, "all", "any"):
         return None
+    if value.isdigit() and re.search(r"\b(?:any|count|whichever|either)\b", _remarks(text).lower()):
+        raise ValueError(f"{quote(text)} reads as a count; give the GPUs' numbers, like 0, 1 or 0-3")
     # `GPU 2` is an index. `2 GPUs` is a count, and must stay unreadable.
     numbers = re.sub(r"gpus? ?(?=[0-9])|cuda:|\band\b|[\[\]&]", " ", value.replace("\u2013", "-"))
     try:
@@ -102,12 +129,23 @@ def read_owns(text: str) -> tuple[str, ...]:
     """Patterns, apart by commas or on lines of their own."""
     if len(text) > _LONGEST_OWNS:
         raise ValueError(f"has over {_LONGEST_OWNS:,} characters; name folders instead of their files")
-    word = _DASH.split(without_asides(text), maxsplit=1)[0].lower().removesuffix(".")
-    if word in ("nothing", "no files", "read-only", "read only"):
+    remarks = " ".join(_remarks(line) for line in text.split("\n"))
+    if _EXCEPTION.search(text) or (_QUALIFIER.search(remarks) and _PATH.search(remarks)):
+        raise ValueError(
+            f"{quote(text)} adds or leaves out paths in words; list them all, "
+            "with ! before one to leave out, like src/, !src/kernel.cu"
+        )
+    word = _DASH.split(without_asides(text), maxsplit=1)[0].lower().removesuffix(".").strip("*`\"' ")
+    if word in ("none", "nothing", "no files", "read-only", "read only", "[]"):
+        if re.search(r"no (?:limit|restriction)|unrestricted", remarks, re.IGNORECASE):
+            raise ValueError(f"{quote(text)} says two things; write none for no path, or all for every path")
         return OWNS_NOTHING
-    if word in (*_UNSET, "none", "all", "any", "everything", "all files"):
-        return OWNS_NOTHING if re.search(r"read.only", text, re.IGNORECASE) else ()
-    return tuple(dict.fromkeys(pattern for line in text.split("\n") for pattern in _patterns(line)))
+    if word in (*_UNSET, "all", "any", "everything", "all files"):
+        if not _READ_ONLY.search(remarks):
+            return ()
+    elif not _READ_ONLY.search(remarks):
+        return tuple(dict.fromkeys(pattern for line in text.split("\n") for pattern in _patterns(line)))
+    raise ValueError(f"{quote(text)} forbids edits in a remark; list only the paths it may change, or none")
 
 
 def _patterns(line: str) -> list[str]:

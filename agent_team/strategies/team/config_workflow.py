@@ -11,6 +11,9 @@ _PHASE = re.compile(r"(?:phase|stage) ?([0-9]{1,6})(?: ?(?:[:.)\u2013\u2014-]|$)
 _REMARK = re.compile(r":|\. | --? |[\u2013\u2014]")
 _BETWEEN = re.compile(r"[,;+&|]| and | with ", re.IGNORECASE)
 _PARALLEL = re.compile(r" (?:runs? )?(?:in parallel|side by side|alone|together|again)$", re.IGNORECASE)
+_IN_TURN = (
+    r"sequentially|serially|in (?:sequence|series|turn|that order|order(?! to))|one (?:after|at a|by one)"
+)
 _FORM = "`- Phase 1: role_a, role_b`"
 
 
@@ -45,6 +48,11 @@ def read_workflow(lines: list[Line], roles: list[str]) -> tuple[tuple[tuple[str,
         members = [known[name.lower()] for name in names if name.lower() in known]
         if len(set(members)) < len(members):
             faults.append(f"{where}: it names a role twice. A role runs once in a phase.")
+        if len(set(members)) > 1 and (ordering := _ordering(phase, members)):
+            faults.append(
+                f"{where}: {quote(ordering.text)} asks for an order, but the roles of a phase run side by "
+                "side. Give each step its own phase, or reword the line."
+            )
         phases.append(tuple(members))
     scheduled = {name for phase in phases for name in phase}
     left = tuple(name for name in roles if name not in scheduled)
@@ -96,13 +104,32 @@ def _members(phase: _Phase, known: dict[str, str]) -> list[str]:
     return [name for head in heads for name in _names(head)] or (lists[0] if lists else [])
 
 
+def _ordering(phase: _Phase, members: list[str]) -> Line | None:
+    """The line, if any, that tells a phase's roles to take turns."""
+    name = rf"(?:{'|'.join(map(re.escape, members))})(?![\w'-])"
+    beside = (
+        rf"{_IN_TURN}|(?:sequential|serial)(?! \w)|not (?:in )?parallel"
+        rf"|(?:then|after|before|followed by|waits for) {name}|{name} (?:goes |runs )?(?:first|last)(?! \w)"
+    )
+    # Commentary also says how each role works ("one at a time"), so there only plain orders count.
+    below = (
+        rf"(?<!phases )(?:runs?|go|execute) (?:them |these )?(?:{_IN_TURN})|^\W*(?:{_IN_TURN}|sequential)\W*$"
+        rf"|(?:after|once|when) {name} (?:finishes|ends|is done|has finished)|(?:runs|starts) after {name}"
+    )
+    for line, words in [(phase.line, beside), *((line, below) for line in phase.below)]:
+        if re.search(rf"(?<!\w)(?:{words})", re.sub(r"[*`\\]", "", line.text), re.IGNORECASE):
+            return line
+    return None
+
+
 def _overlooked(
     lines: list[Line], written: list[_Phase], left: tuple[str, ...], *, several: bool
 ) -> list[str]:
     """Faults for an order that the workflow states in words, which running the defaults would ignore."""
     if not written:
         words = {word for line in lines for word in re.findall(r"[\w-]+", line.text.lower())}
-        parallel = words & {"parallel", "none"} and not words & {"then", "after", "before", "first", "last"}
+        order = {"then", "after", "before", "first", "last", "not", "sequential", "sequentially", "serially"}
+        parallel = words & {"parallel", "none"} and not words & order
         if several and any(not line.empty for line in lines) and not parallel:
             return [f"Workflow: it has no phase. Write one line for each, like {_FORM}."]
         return []
