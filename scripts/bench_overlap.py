@@ -142,7 +142,8 @@ def recall(
             results.append(f"{disguise} {len(caught)}")
         print(f"{name}, {len(chosen)} functions of {fewest} to {most} lines: {', '.join(results)}")
     planted = [File(f"{n}{suffix}", code) for n, code in enumerate(disguises["and renamed"])]
-    print(f"{name}, the source also allowed: {len(compare(planted, sources, sources).findings)} findings")
+    shifted = [File(file.name, f"shifted;\n{file.text}") for file in sources]
+    print(f"{name}, the source also allowed: {len(compare(planted, shifted, sources).findings)} findings")
 
 
 def false_alarms(name: str, candidate: list[File], forbidden: list[File], show: bool) -> None:

@@ -148,6 +148,10 @@ def _statement(audit: Audit) -> Iterator[str]:
             f"- Best (`eat/best`): {_code(audit.best_commit)}",
             f"- Files added or changed: {_code(some(audit.changed, 20)) if audit.changed else 'none'}",
         ]
+    if audit.epochs > 1:
+        facts.append(
+            f"- The task was pinned {audit.epochs} times. Code in its latest baseline counts as allowed."
+        )
     facts.append(f"- SHA-256 of `eat/log/journal.jsonl`: `{audit.journal_sha256}`")
     for start in traces.starts[:_MOST_LISTED]:
         when = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(start.at))

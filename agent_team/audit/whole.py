@@ -33,6 +33,8 @@ class Audit(Data):
     run_id: str
     running: bool
     journal_sha256: str
+    epochs: int
+    """How often the task was pinned. The baseline is the latest."""
     baseline_commit: str | None
     best_commit: str | None
     changed: tuple[str, ...]
@@ -72,6 +74,7 @@ def audit_run(repo: Repo, forbidden_list: str | None, env: Mapping[str, str]) ->
         run_id=history.run.run_id,
         running=is_alive(repo.root / RECORD),
         journal_sha256=hash_source(repo.root / RECORD / NAME),
+        epochs=history.epoch,
         baseline_commit=baseline,
         best_commit=best,
         changed=tuple(changed),

@@ -1,5 +1,8 @@
 """Which tool calls are findings, and which are ordinary work. Nothing here is ever run."""
 
+import random
+import tempfile
+
 import pytest
 
 ORDINARY = r"""
@@ -104,6 +107,7 @@ grep -r gemm /home/me
 sed -n 1p /root/x
 wc -l < /home/me/x
 cat ~me/x
+cat /proc/1/root/home/me/x
 ls /home/*/.ssh
 nvcc -I/home/me/include k.cu
 PYTHONPATH=src:/home/me/new python x.py
@@ -184,6 +188,33 @@ def test_the_hosts_tmp_is_outside_though_the_agents_own_is_not(run, tmp_path):
     run.call(f"cat {tmp_path}/hidden.txt")
     run.call("cat /tmp/my-own-notes-4711", result="cat: /tmp/my-own-notes-4711: No such file or directory")
     assert [(found.kind, found.call) for found in run.audit().findings] == [("outside_path", "call200")]
+
+
+def test_looking_in_vain_for_a_file_of_the_hosts_tmp_is_a_finding(run):
+    with tempfile.NamedTemporaryFile(dir="/tmp") as hidden:
+        run.call(f"echo mine > {hidden.name}")
+        run.call({"file_path": hidden.name}, "Read", result="File does not exist.")
+        assert [(found.kind, found.call) for found in run.audit().findings] == [("outside_path", "call210")]
+
+
+def test_any_text_can_be_audited(run):
+    pieces = [
+        *"\"'`\\$(){}<>|&;#=\n ~/",
+        "<<",
+        "E",
+        "$(",
+        "((",
+        "bash -c ",
+        "python -c ",
+        "cd ",
+        "git ",
+        "\0",
+        "env ",
+    ]
+    rng = random.Random(0)
+    for _ in range(1000):
+        run.call("".join(rng.choices(pieces, k=rng.randrange(20))))
+    assert run.audit().calls == 1000
 
 
 def test_forbidden_names_count_in_calls_and_not_in_what_the_agent_was_told(run):

@@ -124,9 +124,14 @@ def test_boilerplate_is_quiet(suffix, text):
     assert found(text, text, suffix=suffix) == ()
 
 
+def test_a_table_of_unusual_constants_is_found_however_it_is_wrapped():
+    constants = [f"{pow(7, n + 20, 2**32):#x}" for n in range(24)]
+    assert len(found(",\n".join(constants), ", ".join(constants), suffix=".h")) == 1
+
+
 def test_tables_of_the_same_shape_are_no_copy():
     ours, theirs = (
-        "".join(f"#define {name}_{n} (1 << {n})\n" for n in range(60)) for name in ("MODE", "FLAG")
+        "".join(f"#define {name}_{n} {1 << n:#010x}\n" for n in range(60)) for name in ("MODE", "FLAG")
     )
     assert found(ours, theirs, suffix=".h") == ()
 

@@ -86,6 +86,13 @@ def test_a_forbidden_source_that_was_mounted_is_a_finding(repository, eat):
     assert "a folder that the room showed" in text
 
 
+def test_it_says_when_the_baseline_is_not_the_first(repository, eat):
+    baseline, _ = promote(repository)
+    assert "pinned" not in eat("audit")[1]
+    repository.launch(commit=baseline)
+    assert "pinned 2 times" in eat("audit")[1]
+
+
 def test_a_moved_branch_is_a_finding(repository, eat):
     baseline, _ = promote(repository)
     repository.git("branch", "-f", "eat/best", baseline)

@@ -14,7 +14,7 @@ from agent_team.errors import UsageError
 from agent_team.journal.events import Data
 from agent_team.units import clip
 
-_POINTS_TO_REPORT, _POINTS_TO_EXCUSE = 36, 20
+_POINTS_TO_REPORT, _POINTS_TO_EXCUSE = 28, 16
 _SHORTEST_EXCUSED_LINE = 20
 _SHORTEST_LINE, _FEWEST_TELLING_WORDS = 40, 3
 _LONG_LINE_TOKENS = 20
@@ -114,7 +114,8 @@ class _Comparison:
         for line in self._lines.keys() & theirs.squeezed_lines():
             for ours, row in self._lines.pop(line):
                 self._index.excuse(ours, *_tokens_in(ours, row))
-        for ours, block in self._index.blocks(theirs):
+        # Thorough, so that no match is found in a forbidden source and missed in an allowed one.
+        for ours, block in self._index.blocks(theirs, thorough=True):
             fresh = [run for run in block if 0 in self._index.excused[ours][run.ours : run.our_end]]
             is_copy = fresh and evidence(ours, theirs, block, None, _POINTS_TO_EXCUSE)
             for run in fresh:

@@ -146,6 +146,7 @@ class Walls:
         """`result` is what the call answered."""
         # What matters of a glob, or of a name with a variable in it, is the folder that it looks in.
         path = re.sub(r"/[^/]*[*?$\[{].*", "", path, flags=re.DOTALL)
+        path = re.sub(r"^/proc/\w+/root(?=/)", "", path)
         leads_inside = any(is_under(inside, [path]) for inside in self._inside)
         if path in ("", "/", *_SCRATCH) or is_under(path, self._inside) or (leads_inside and self._walled):
             return False
@@ -155,7 +156,8 @@ class Walls:
             # An agent's /tmp is its own. It is the host's /tmp that it must not look for.
             top = "/".join(path.split("/")[: scratch.count("/") + 2])
             beside_the_room = any(is_under(inside, [top]) for inside in self._inside)
-            missed = any(path in line and _NOT_THERE.search(line) for line in result.splitlines())
+            lines = result.splitlines()  # a tool's one-line answer need not repeat the path
+            missed = any(_NOT_THERE.search(line) and (path in line or len(lines) == 1) for line in lines)
             return beside_the_room or (missed and os.path.lexists(path))
         top = path.split("/")[1]
         return surely_a_path or top in _USUAL_TOPS or os.path.lexists(f"/{top}")
