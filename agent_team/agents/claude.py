@@ -22,7 +22,7 @@ from agent_team.agents.faults import Fault, api_fault
 from agent_team.agents.protocol import Setup, ToolCall, Turn
 from agent_team.agents.transcript import Entry
 from agent_team.machine import keeper
-from agent_team.machine.files import read_text
+from agent_team.machine.files import read_text, write_whole
 from agent_team.machine.process import KEEPER, Command
 from agent_team.task.site import Access, Site
 
@@ -45,12 +45,11 @@ _STEERING = (
     "settings.json",
     "settings.local.json",
     "CLAUDE.md",
-    "skills",
-    "plugins",
     "agents",
     "commands",
     "hooks",
 )
+_LONGEST_PAUSE = 20 * 86400  # without the gateway, a hook is what holds a paused agent
 _DAY_MS = str(24 * 3600 * 1000)
 
 # The SDK logs each exit that the keeper causes as a fatal error. Real ones reach us as exceptions.
@@ -149,18 +148,27 @@ class ClaudeConversation:
         command = Command([*self._wall(env), claude_program()], setup.checkout.root, env)
         dropped = os.environ.keys() - env.keys() - set(_SET_BY_SDK)
         self._orders = self._site.processes.orders(command, dropped, self._pid_file)
-        matchers = [sdk.HookMatcher(hooks=[self._hook], timeout=600)]
+        rules = setup.checkout.shims / "rules.md"  # a file, as a long task would not fit the command line
+        write_whole(rules, setup.rules)
+        matchers = [sdk.HookMatcher(hooks=[self._hook], timeout=_LONGEST_PAUSE)]
         return sdk.ClaudeAgentOptions(
             cli_path=self._site.tool("keeper", KEEPER),
             cwd=setup.checkout.root,
             env=self._orders | {"CLAUDE_CODE_ENTRYPOINT": "sdk-py"},
             model=setup.model,
             resume=self._session,
-            system_prompt={"type": "preset", "preset": "claude_code", "exclude_dynamic_sections": True},
+            system_prompt={
+                "type": "preset",
+                "preset": "claude_code",
+                "exclude_dynamic_sections": True,
+                "snapshot": False,
+            },
+            extra_args={"append-system-prompt-file": str(rules)},
             setting_sources=[],
             settings=json.dumps(login_settings(env)),
             include_partial_messages=self._usage is not None,
-            max_budget_usd=setup.self_metered_usd or None,
+            # The SDK's own limit goes by its own prices.
+            max_budget_usd=None if config.prices else setup.self_metered_usd or None,
             strict_mcp_config=True,
             verbatim_prompts=True,
             forward_subagent_text=True,
@@ -182,7 +190,11 @@ class ClaudeConversation:
         wanted = Access(
             writable=[*access.writable, folder],
             readable=[*access.readable, Path(claude_program()), *(folder / name for name in _STEERING)],
-            hidden=[*access.hidden, *own_sessions, folder / "file-history"],
+            hidden=[
+                *access.hidden,
+                *own_sessions,
+                *(folder / name for name in ("file-history", "plugins", "skills")),
+            ],
         )
         profile = Path.home() / ".claude.json"
         if profile.is_file():  # Claude Code rewrites it, so the agent gets a copy
@@ -213,6 +225,8 @@ class ClaudeConversation:
             if message.subtype == "init":
                 self._session = message.data["session_id"]
                 listener.opened(message.data["session_id"])
+            elif message.subtype == "compact_boundary":
+                listener.compacted()
             elif message.subtype == "api_retry":
                 listener.retrying(api_fault(message.data.get("error_status"), str(message.data.get("error"))))
         elif isinstance(message, sdk.AssistantMessage | sdk.UserMessage) and isinstance(

@@ -2,17 +2,23 @@
 
 import importlib.util
 import json
+import os
+import re
 import shutil
 import subprocess
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from agent_team.errors import EatError
 from agent_team.machine.files import read_text
 
 NO_LOGIN = "Claude Code is not logged in. Set ANTHROPIC_API_KEY, or log in with `claude auth login`."
+_LOGIN_VARIABLE = re.compile(
+    r"ANTHROPIC_|CLAUDE_CODE_(USE_|SKIP_|OAUTH_|CLIENT_)|AWS_|CLOUD_ML_|VERTEX_|NODE_EXTRA_CA|(?i:(https?|no)_proxy)"
+)
 _LOGIN_SETTINGS = ("apiKeyHelper", "awsAuthRefresh", "awsCredentialExport")
 
 
@@ -37,12 +43,26 @@ def config_folder(env: Mapping[str, str]) -> Path:
     return Path(env.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
 
 
+def _user_settings(env: Mapping[str, str]) -> dict[str, Any]:
+    with suppress(ValueError, TypeError, OSError):
+        return dict(json.loads(read_text(config_folder(env) / "settings.json")))
+    return {}
+
+
 def login_settings(env: Mapping[str, str]) -> dict[str, str]:
     """Of the user's Claude Code settings, agents get only those that log in."""
-    with suppress(ValueError, TypeError, OSError):
-        settings = json.loads(read_text(config_folder(env) / "settings.json"))
-        return {name: settings[name] for name in _LOGIN_SETTINGS if name in settings}
-    return {}
+    return {name: value for name, value in _user_settings(env).items() if name in _LOGIN_SETTINGS}
+
+
+def launch_environment() -> dict[str, str]:
+    """This process's variables, over those that the user's Claude Code settings log in with."""
+    stored = _user_settings(os.environ).get("env")
+    wanted = (
+        {name: str(v) for name, v in stored.items() if _LOGIN_VARIABLE.match(name)}
+        if isinstance(stored, dict)
+        else {}
+    )
+    return wanted | dict(os.environ)
 
 
 def find_login(env: Mapping[str, str]) -> Login | None:

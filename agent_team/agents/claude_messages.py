@@ -1,13 +1,14 @@
 """What the SDK's messages mean: transcript entries, faults, and usage where no gateway counts it."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import claude_agent_sdk as sdk
 
 from agent_team.agents.claude_login import NO_LOGIN
 from agent_team.agents.faults import Fault, api_fault
-from agent_team.agents.prices import Usage
+from agent_team.agents.prices import ModelTotal, Usage
 from agent_team.agents.protocol import Listener
 from agent_team.agents.transcript import Entry
 
@@ -19,8 +20,10 @@ class ReportedUsage:
         self._counted: set[str | None] = set()
 
     def observe(self, message: sdk.Message) -> None:
-        if isinstance(message, sdk.ResultMessage) and message.total_cost_usd:
-            self._listener.totalled(message.session_id, message.total_cost_usd)
+        if isinstance(message, sdk.ResultMessage) and message.model_usage:
+            self._listener.totalled(
+                message.session_id, [_total(*item) for item in message.model_usage.items()]
+            )
         elif isinstance(message, sdk.StreamEvent) and message.event["type"] == "message_start":
             self._opening = message.event["message"]
             self._counted.add(self._opening["id"])
@@ -35,6 +38,18 @@ class ReportedUsage:
         ):
             self._counted.add(message.message_id)
             self._listener.used(message.model, Usage.from_api(message.usage))
+
+
+def _total(model: str, counts: Mapping[str, Any]) -> ModelTotal:
+    usage = Usage(
+        input=counts["inputTokens"],
+        output=counts["outputTokens"],
+        cache_read=counts["cacheReadInputTokens"],
+        cache_write=counts["cacheCreationInputTokens"],
+    )
+    return ModelTotal(
+        model.removesuffix("[1m]"), usage, counts["costUSD"], counts.get("costBasis") == "unknown"
+    )
 
 
 def entry_of(block: sdk.ContentBlock, from_model: bool) -> Entry | None:

@@ -1,7 +1,7 @@
 """The loopback server that every model request passes on its way to the API."""
 
 import json
-import urllib.request
+import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 
@@ -10,17 +10,20 @@ from aiohttp import web
 from multidict import CIMultiDict
 from yarl import URL
 
-from agent_team.agents.faults import api_fault
+from agent_team.agents.faults import Fault, api_fault
 from agent_team.agents.metering import Meter, Refused, Ticket
 from agent_team.agents.prices import Usage
 from agent_team.agents.replies import ReplyReader, error_text
 from agent_team.errors import UsageError
+from agent_team.machine.network import proxy_for, tls_context
 
 _KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
 _HOP_BY_HOP = frozenset(
     {"host", "connection", "keep-alive", "transfer-encoding", "content-length", "content-encoding"}
     | {"accept-encoding", "te", "trailer", "upgrade", "proxy-authorization", "proxy-connection"}
 )
+_LONG_ANSWER = 8192  # tokens; for the reservation of a request that comes before any has a price
+_BROKEN = (aiohttp.ClientError, ConnectionError, TimeoutError)
 _UNSENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
 
 
@@ -33,6 +36,8 @@ class Gateway:
         if not self._upstream.startswith(("http://", "https://")):
             raise UsageError(f"ANTHROPIC_BASE_URL is {self._upstream!r}; it must begin with https://.")
         self._proxy = proxy_for(URL(self._upstream), env)
+        self._tls = tls_context(env)
+        self._ever_answered = self._suspect = False
 
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
@@ -40,9 +45,11 @@ class Gateway:
         app.router.add_route("*", "/{token}/{rest:.*}", self._handle)
         runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.2)
         await runner.setup()
-        timeout = aiohttp.ClientTimeout(total=None, sock_connect=30, sock_read=900)
+        timeout = aiohttp.ClientTimeout(total=None, sock_connect=30, sock_read=590)
         async with aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0), timeout=timeout, cookie_jar=aiohttp.DummyCookieJar()
+            connector=aiohttp.TCPConnector(limit=0, ssl=self._tls),
+            timeout=timeout,
+            cookie_jar=aiohttp.DummyCookieJar(),
         ) as self._client:
             try:
                 await web.TCPSite(runner, "127.0.0.1", 0).start()
@@ -77,12 +84,39 @@ class Gateway:
             return _refusal(400, "The request is not JSON with a model.")
         if not self._web and _reaches_web(asked):
             return _refusal(400, "This is a clean room: web tools, remote tools and URL sources are off.")
+        if self._suspect and (error := await self._unreachable()):
+            ticket.fault = self._connection_fault(error)
+            return _refusal(502, f"EAT could not reach the API: {ticket.fault.detail}")
         try:
-            number = await self._meter.open(ticket, model, Usage(cache_write=len(body) // 3, output=most))
+            guess = Usage(cache_write=len(body) // 3, output=min(most, _LONG_ANSWER))
+            number = await self._meter.open(ticket, model, guess)
         except Refused as refused:
             ticket.fault = refused.fault
             return _refusal(400, f"EAT refused this request: {refused.fault.detail}")
         return await self._forward(request, ticket, body, number)
+
+    async def _unreachable(self) -> Exception | None:
+        """A free request. In an outage each paid one would be cut off too, and booked at its reservation."""
+        try:
+            timeout = aiohttp.ClientTimeout(total=20)
+            async with self._client.get(
+                f"{self._upstream}/v1/models", proxy=self._proxy, timeout=timeout, allow_redirects=False
+            ):
+                self._suspect = False
+        except _BROKEN as error:
+            return error
+        return None
+
+    def _connection_fault(self, error: Exception) -> Fault:
+        cause = str(error) or type(error).__name__
+        # Once the way has worked, a bad certificate is more likely a hotel's login page than a wrong setting.
+        if not self._ever_answered and isinstance(
+            error, aiohttp.ClientSSLError | aiohttp.ClientHttpProxyError
+        ):
+            fix = "Check ANTHROPIC_BASE_URL, HTTPS_PROXY and NODE_EXTRA_CA_CERTS, then run `eat resume`."
+            if getattr(error, "status", 0) < 500:
+                return Fault("fatal", f"The API can't be reached ({cause}). {fix}")
+        return api_fault(None, cause)
 
     async def _forward(
         self, request: web.Request, ticket: Ticket, body: bytes, number: int | None
@@ -90,13 +124,13 @@ class Gateway:
         """Relay one exchange. `number` is its id in the ledger; None if it is free."""
         reader = ReplyReader(streaming=False)
         response: web.StreamResponse | None = None
-        metered = number is not None
+        metered, began = number is not None, time.monotonic()
 
         def book(*, free: bool = False) -> None:
             nonlocal number
             if number is not None:
                 complete = free or reader.complete or reader.uncharged
-                self._meter.close(number, reader.usage, complete=complete, answered_by=reader.model)
+                self._meter.close(ticket, number, reader.usage, complete=complete, answered_by=reader.model)
                 number = None
 
         try:
@@ -111,6 +145,7 @@ class Gateway:
                 headers = CIMultiDict(
                     (k, v) for k, v in answer.headers.items() if k.lower() not in _HOP_BY_HOP
                 )
+                self._ever_answered = True
                 if answer.status >= 300:
                     book(free=True)
                     text = await answer.read()
@@ -132,17 +167,20 @@ class Gateway:
                     ticket.fault = cut
                 await response.write_eof()
                 return response
-        except (aiohttp.ClientError, ConnectionError, TimeoutError) as error:
+        except _BROKEN as error:
             book(free=isinstance(error, _UNSENT))
             cause = str(error) or type(error).__name__
             if metered and not reader.complete:
-                ticket.fault = api_fault(None, cause)
+                ticket.fault, self._suspect = self._connection_fault(error), True
+                if ticket.on_loss:
+                    ticket.on_loss(time.monotonic() - began)
             if response is None:
                 return _refusal(502, f"EAT could not reach the API: {cause}")
             with suppress(AttributeError):  # the client must see a broken stream, not a short one
                 request.transport.abort()  # type: ignore[union-attr]
             return response
         finally:
+            self._suspect |= number is not None and not reader.began  # the client gave up on a silent API
             book()
 
     def _headers(self, request: web.Request, ticket: Ticket) -> CIMultiDict[str]:
@@ -154,14 +192,6 @@ class Gateway:
             if header.lower() not in _HOP_BY_HOP:
                 headers.add(header, value)
         return headers
-
-
-def proxy_for(url: URL, env: Mapping[str, str]) -> str | None:
-    proxy = env.get(f"{url.scheme}_proxy") or env.get(f"{url.scheme.upper()}_PROXY")
-    exempt = {"no": env.get("no_proxy") or env.get("NO_PROXY") or ""}
-    if not proxy or urllib.request.proxy_bypass_environment(f"{url.host}:{url.port}", exempt):  # type: ignore[attr-defined]
-        return None
-    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 def _reaches_web(part: object) -> bool:

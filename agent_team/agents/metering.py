@@ -2,17 +2,26 @@
 
 import asyncio
 import secrets
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from agent_team.agents.faults import Fault
-from agent_team.agents.prices import Prices, Usage, unpriced
+from agent_team.agents.prices import ModelTotal, Prices, Usage, unpriced
 from agent_team.journal.events import Charged, RequestClosed, RequestOpened
 from agent_team.journal.journal import Journal
 from agent_team.journal.ledger import Share
 
 OUT_OF_BUDGET = Fault("budget", "its share of the budget is spent")
+
+
+class Gate(Protocol):
+    @property
+    def paused(self) -> bool: ...
+
+    async def passed(self) -> None:
+        """Returns when the run is not paused."""
 
 
 @dataclass
@@ -27,7 +36,10 @@ class Ticket:
     """How many requests its last turn has left; None before that turn."""
     fault: Fault | None = None
     """Why its latest request failed."""
+    answered: int = 0
     provisional_usd: float = 0
+    on_loss: Callable[[float], None] | None = None
+    """Hears how many seconds a request took that the API then dropped."""
 
 
 class Refused(Exception):
@@ -36,8 +48,7 @@ class Refused(Exception):
 
 
 class Meter:
-    def __init__(self, journal: Journal, prices: Prices, gate: Callable[[], Awaitable[None]]) -> None:
-        """`gate` returns when the run is not paused."""
+    def __init__(self, journal: Journal, prices: Prices, gate: Gate) -> None:
         self.journal, self.prices, self._gate = journal, prices, gate
         self.tickets: dict[str, Ticket] = {}
         self._ledger = journal.history.ledger
@@ -60,7 +71,7 @@ class Meter:
         if bound is None:
             raise Refused(Fault("fatal", unpriced(model)))
         while True:
-            await self._gate()
+            await self._gate.passed()
             if (answer := self._admits(ticket)) != "wait":
                 break
             await asyncio.sleep(0.02)
@@ -69,13 +80,19 @@ class Meter:
         if ticket.last_requests is not None:
             ticket.last_requests -= 1
         number = self._ledger.requests + 1
-        reserved = self._ledger.dearest or min(bound, self._ledger.left(ticket.shares[:1]))
+        reserved = self._ledger.dearest() or min(bound, self._ledger.left(ticket.shares[:1]))
         self.journal.append(RequestOpened(id=number, path=ticket.path, model=model, reserved_usd=reserved))
         return number
 
-    def close(self, number: int, usage: Usage, *, complete: bool, answered_by: str = "") -> None:
+    def close(
+        self, ticket: Ticket, number: int, usage: Usage, *, complete: bool, answered_by: str = ""
+    ) -> None:
         if not (opened := self._ledger.open.get(number)):  # the run has ended, and booked it
             return
+        if complete and usage.counts():
+            ticket.answered += 1
+        elif complete and ticket.last_requests is not None:  # an error costs nothing, so it uses nothing up
+            ticket.last_requests += 1
         other = opened.model not in self.prices.overrides and self.prices.knows(answered_by)
         usd = self.prices.cost(answered_by if other else opened.model, usage) or 0.0
         booked = usd if complete else max(usd, opened.reserved_usd)
@@ -86,12 +103,19 @@ class Meter:
     def saw_message(self, ticket: Ticket, model: str, usage: Usage) -> None:
         """Without the gateway: book what the SDK shows of a request, until its total arrives."""
         if usd := self.prices.cost(model, usage):
+            ticket.answered += 1
             ticket.provisional_usd += usd
             ticket.last_requests = ticket.last_requests and ticket.last_requests - 1
             self.journal.append(Charged(path=ticket.path, usd=usd, source="sdk"))
 
-    def saw_total(self, ticket: Ticket, session: str, total: float) -> None:
-        """Without the gateway: settle against the SDK's running total for the conversation."""
+    def saw_total(self, ticket: Ticket, session: str, models: Sequence[ModelTotal]) -> None:
+        """Without the gateway: settle against the SDK's running totals for the conversation."""
+        total = 0.0
+        for model in models:
+            # The SDK knows nothing of the task's prices, and guesses for a model that it lacks.
+            ours = model.name in self.prices.overrides or model.guessed
+            priced = self.prices.cost(model.name, model.usage) if ours else None
+            total += model.usd if priced is None else priced
         before = self._ledger.session_totals.get(session, 0.0)
         usd = max(0.0, (total - before if total >= before else total) - ticket.provisional_usd)
         ticket.provisional_usd = 0
@@ -101,5 +125,9 @@ class Meter:
     def _admits(self, ticket: Ticket) -> str:
         if ticket.last_requests is not None:
             return self._ledger.admits(ticket.shares) if ticket.last_requests else "no"
-        working = [other.path for other in self.tickets.values() if other.owed_last_turn]
+        working = [
+            other.path
+            for other in self.tickets.values()
+            if other.owed_last_turn and (other.answered or other is ticket)
+        ]
         return self._ledger.admits(ticket.shares, working)

@@ -1,6 +1,7 @@
 """What a request costs: from the genai-prices table, unless the task's settings say otherwise."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,6 +39,16 @@ class Usage:
         return {name: count for name, count in vars(self).items() if isinstance(count, int) and count}
 
 
+@dataclass(frozen=True)
+class ModelTotal:
+    """What an agent program itself says that it has spent on one model."""
+
+    name: str
+    usage: Usage
+    usd: float
+    guessed: bool
+
+
 def unpriced(model: str) -> str:
     return (
         f"EAT knows no price for the model {model!r}, and does not guess one. Give its dollars per million "
@@ -69,13 +80,16 @@ class Prices:
             cache_write_1h_tokens=usage.cache_write_1h,
             web_searches=usage.web_searches or None,
         )
-        try:
-            found = genai_prices.calc_price(
-                counted, model, provider_id="anthropic", price_context={"speed": usage.speed}
-            )
-        except LookupError:
-            return None
-        return float(found.total_price)
+        # Bedrock and Vertex have names of their own for the same models.
+        for provider in ("anthropic", "aws", "google") if "claude" in model else ():
+            with suppress(LookupError):
+                context = {"speed": usage.speed}
+                return float(
+                    genai_prices.calc_price(
+                        counted, model, provider_id=provider, price_context=context
+                    ).total_price
+                )
+        return None
 
 
 def _at(price: Price, usage: Usage) -> float:

@@ -1,11 +1,11 @@
 """What the engine needs of a coding agent."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from agent_team.agents.faults import Fault
-from agent_team.agents.prices import Usage
+from agent_team.agents.prices import ModelTotal, Usage
 from agent_team.agents.transcript import Transcript
 from agent_team.machine.checkout import Checkout
 from agent_team.task.site import Access
@@ -25,6 +25,8 @@ class Listener(Protocol):
 
     def opened(self, session: str) -> None: ...
 
+    def compacted(self) -> None: ...
+
     def objection(self, call: ToolCall) -> str | None:
         """Why this call must not run."""
 
@@ -36,7 +38,7 @@ class Listener(Protocol):
 
     def used(self, model: str, usage: Usage) -> None: ...
 
-    def totalled(self, session: str, usd: float) -> None: ...
+    def totalled(self, session: str, models: Sequence[ModelTotal]) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class Setup:
     checkout: Checkout
     env: Mapping[str, str]
     access: Access
+    rules: str
+    """For the system prompt, which compaction leaves alone."""
     model: str | None
     resume: str | None
     transcript: Transcript

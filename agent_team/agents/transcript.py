@@ -85,7 +85,8 @@ def summarise(folder: Path) -> Activity:
     seconds: defaultdict[str, float] = defaultdict(float)
     runs: Counter[str] = Counter()
     failures: Counter[str] = Counter()
-    last_error = {}
+    failed_as: dict[str, str] = {}
+    last_failure = {}
     before = 0.0
     for entry in read_entries(folder):
         # Each stretch goes to the newest call that was running, so that the parts add up to the whole.
@@ -104,14 +105,22 @@ def summarise(folder: Path) -> Activity:
             _, action, began = running.pop(entry.call)
             seconds[action] += entry.elapsed - began
             if entry.failed:
-                failures[action] += 1
-                last_error[action] = " ".join(entry.text.split())[-200:]
+                # Agents vary a failing command as they retry it, so the error is what recurs.
+                error = (entry.text.strip().splitlines() or [""])[-1].strip()[-200:]
+                key = failed_as.setdefault(
+                    action, action if re.fullmatch(r"(Exit code \d+)?", error) else error
+                )
+                failures[key] += 1
+                last_failure[key] = (action, error)
     slowest = sorted(seconds, key=lambda action: -seconds[action])[:3]
     return Activity(
         tool_calls=runs.total(),
+        failed_calls=failures.total(),
         seconds_by_tool={
             tool: round(by_tool[tool], 1) for tool in sorted(by_tool, key=lambda t: -by_tool[t])[:6]
         },
         slowest=tuple((action, runs[action], round(seconds[action], 1)) for action in slowest),
-        failing=tuple((action, n, last_error[action]) for action, n in failures.most_common(5) if n > 1),
+        failing=tuple(
+            (last_failure[key][0], n, last_failure[key][1]) for key, n in failures.most_common(5) if n > 1
+        ),
     )

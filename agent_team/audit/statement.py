@@ -171,9 +171,8 @@ def _sources(audit: Audit) -> Iterator[str]:
         "changed": ". **It has changed since**, so it excuses no overlap",
         "missing": ". **It can't be read now**, so it excuses no overlap",
     }
-    history = ". Its `.git` was visible too, and is not in the hash"
     lines = [
-        f"- Mounted {_code(source.path)}: {_code(source.sha256)}{states[source.now]}{history * source.has_git}"
+        f"- Mounted {_code(source.path)}: {_code(source.sha256)}{states[source.now]}"
         for source in audit.sources
     ]
     lines += [f"- Forbidden {_code(path)}: `{sha256}`" for path, sha256 in audit.forbidden.items()]

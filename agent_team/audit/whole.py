@@ -25,7 +25,6 @@ class Source(Data):
     sha256: str
     """When it was mounted."""
     now: Literal["same", "changed", "missing"]
-    has_git: bool
 
 
 class Audit(Data):
@@ -93,9 +92,7 @@ def _sources(traces: TraceAudit) -> Iterator[Source]:
             now = "same" if hash_source(Path(path)) == sha256 else "changed"
         except UsageError:
             now = "missing"
-        yield Source(
-            path=path, sha256=sha256, now=now, has_git=now != "missing" and Path(path, ".git").exists()
-        )
+        yield Source(path=path, sha256=sha256, now=now)
 
 
 def _exposed(forbidden: Sequence[Path], traces: TraceAudit) -> Iterator[Finding]:

@@ -1,11 +1,13 @@
 """The `eat` command. Each subcommand imports the engine only when it runs, so that the rest start fast."""
 
+import atexit
+import gc
 import io
 import sys
 
 import typer
 
-from agent_team.cli import control, demo, init, launch, measure, results, room
+from agent_team.cli import audit, control, demo, init, launch, measure, results, room
 from agent_team.cli.common import say
 from agent_team.errors import EatError
 
@@ -30,15 +32,21 @@ app.command()(control.stop)
 app.command()(launch.resume)
 app.command("eval")(measure.evaluate)
 app.command()(measure.verify)
+app.command()(audit.audit)
 app.command(context_settings=_PASS_ON)(results.diff)
 app.command()(results.apply)
 app.command(context_settings=_PASS_ON)(measure.gpu)
 app.command(context_settings=_PASS_ON)(control.learn)
 app.command(hidden=True, context_settings=_PASS_ON)(room.sandbox)
 app.command(hidden=True)(room.proxy)
+app.command("audit-traces", hidden=True)(audit.traces)
+app.command("audit-overlap", hidden=True)(audit.overlap)
 
 
 def main() -> None:
+    # Importing the SDK makes objects by the million, and the collector would walk them again and again.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")

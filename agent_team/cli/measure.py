@@ -12,6 +12,7 @@ import typer
 
 from agent_team.cli.common import Gpus, agent_socket, find_repo, record_of, require_run, say
 from agent_team.errors import EatError, UsageError
+from agent_team.machine.gpus import LEASED, chosen_gpus, list_gpus, showing_only, with_gpu_variables
 from agent_team.units import some
 
 if TYPE_CHECKING:
@@ -20,15 +21,13 @@ if TYPE_CHECKING:
     from agent_team.run.doctor import Finding
     from agent_team.run.ground import Ground
 
-_LEASED = "EAT_LEASED"
-
 
 def evaluate(
     revision: Annotated[str | None, typer.Argument(metavar="[COMMIT]", help="Such as eat/best.")] = None,
     gpus: Gpus = None,
 ) -> None:
     """Run the eval once in a clean checkout, of a commit or of your files as they are. Nothing is promoted."""
-    if os.environ.get(_LEASED):
+    if os.environ.get(LEASED):
         raise UsageError("`eat eval` takes its own lease, so run it without `eat gpu`.")
     if socket := agent_socket():
         if revision:
@@ -62,7 +61,7 @@ def verify(
     """Measure the best against the baseline afresh, and give the gain with its interval."""
     import asyncio
 
-    from agent_team.report.status import describe_gain
+    from agent_team.report.status import describe_gain, gain_of
     from agent_team.run import offline
     from agent_team.run.ground import survey
 
@@ -73,7 +72,7 @@ def verify(
     asyncio.run(offline.verify(survey(repo, history.pinned.baseline_commit, history.launch.settings), pairs))
     verified = require_run(repo).verified
     assert verified
-    say(f"Verified: {describe_gain(verified)}")
+    say(f"Verified: {describe_gain(gain_of(verified))}")
 
 
 def doctor(gpus: Gpus = None) -> None:
@@ -116,13 +115,12 @@ def gpu(
     gpus: Gpus = None,
 ) -> None:
     """Run a command alone on a GPU, or in the CPU slot if there is none. With no command, list the GPUs."""
-    from agent_team.machine.gpus import list_gpus, with_gpu_variables
 
     if not command:
         say(
             "\n".join(f"{g.index}  {g.name}  {g.uuid}" for g in list_gpus(os.environ)) or "No GPU is visible."
         )
-    elif os.environ.get(_LEASED):
+    elif os.environ.get(LEASED):
         raise typer.Exit(_run(command, dict(os.environ)))
     elif socket := agent_socket():
         with _asking(socket, {"ask": "gpu", "count": count}) as answer:
@@ -134,7 +132,6 @@ def gpu(
 def _run_leased(command: list[str], count: int, wanted: str | None) -> int:
     import asyncio
 
-    from agent_team.machine.gpus import chosen_gpus, showing_only
     from agent_team.machine.leases import Holder, Leases
 
     chosen = chosen_gpus(wanted, os.environ)
@@ -152,8 +149,10 @@ def _run_leased(command: list[str], count: int, wanted: str | None) -> int:
 
 
 def _run(command: list[str], env: dict[str, str]) -> int:
+    from agent_team.machine.keeper import die_with_parent
+
     try:
-        child = subprocess.Popen(command, env=env | {_LEASED: "1"})
+        child = subprocess.Popen(command, env=env | {LEASED: "1"}, preexec_fn=die_with_parent)
     except OSError as error:
         raise UsageError(f"Cannot run {command[0]}: {error.strerror}.") from None
     for signum in (signal.SIGTERM, signal.SIGINT):  # the lease must last as long as the command does

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 from typing import Annotated
 
 import typer
@@ -28,17 +29,27 @@ def diff(options: Annotated[list[str] | None, typer.Argument(metavar="[GIT DIFF 
     history = require_run(repo, measured=True)
     if not history.has_gain:
         say("Nothing has been promoted yet.", error=True)
-    command = ["git", "diff", history.pinned.baseline_commit, history.best_commit, *(options or ())]
-    raise typer.Exit(int(subprocess.run(command, cwd=repo.root).returncode > 0))
+    command = [
+        "git",
+        "diff",
+        history.pinned.baseline_commit,
+        history.best_commit,
+        *(sys.argv[2:] if options else ()),
+    ]  # typer drops a `--`
+    raise typer.Exit(int(subprocess.run(command).returncode > 0))
 
 
 def apply() -> None:
     """Merge the best change into the working tree, uncommitted. On a conflict, change nothing."""
     from agent_team.run.apply import apply_best
+    from agent_team.task.task import load_task, task_folder
 
     repo = find_repo()
     history = require_run(repo, measured=True)
-    if changed := apply_best(repo, history):
+    variables = history.launch.settings.variables
+    folder = task_folder(repo, variables.get("EAT_TASK"))
+    task = load_task(repo, history.pinned.baseline_commit, folder, variables.get("EVAL_CMD"))
+    if changed := apply_best(repo, history, task.rules):
         say(f"Changed {some(changed, 20)}. Nothing is committed.")
     else:
         say(

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from agent_team.agents.claude_login import launch_environment
 from agent_team.cli.common import find_repo, say
 from agent_team.errors import UsageError
 from agent_team.home import EAT_HOME
@@ -25,7 +26,7 @@ def sandbox(
 
     if not command:
         raise UsageError("Give the command to run: EAT_CLEAN=FOLDER cleanroom/sandbox.sh COMMAND...")
-    raise typer.Exit(run_in_room(find_repo(), command, os.environ, home))
+    raise typer.Exit(run_in_room(find_repo(), command, launch_environment(), home))
 
 
 def again_in_room(repo: "Repo", launch: "Launched") -> int:
@@ -34,7 +35,7 @@ def again_in_room(repo: "Repo", launch: "Launched") -> int:
     from agent_team.room.spec import settings_of
 
     assert launch.room
-    env = dict(os.environ) | settings_of(Path(launch.room), repo, launch.at)
+    env = launch_environment() | settings_of(Path(launch.room), repo, launch.at)
     say(f"This run belongs to the clean room in {launch.room}, and goes on there.")
     return run_in_room(repo, [sys.executable, "-E", "-P", "-m", "agent_team", *sys.argv[1:]], env, EAT_HOME)
 

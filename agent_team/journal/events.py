@@ -40,12 +40,15 @@ class Calibration(Data):
     """What one run costs, its model calls included."""
     products: tuple[str, ...] = ()
     """The paths that the build and the eval create or change in a clean checkout."""
+    defaults: dict[str, str] = {}
+    """The editable ones that the eval writes only if they are missing, by hash. An agent's own version is kept."""
 
 
 class Activity(Data):
     """What an agent did, computed from its transcript."""
 
     tool_calls: int = 0
+    failed_calls: int = 0
     seconds_by_tool: dict[str, float] = {}
     slowest: tuple[tuple[str, int, float], ...] = ()
     """Command, times run, seconds in all."""
@@ -140,6 +143,8 @@ class TaskPinned(Event):
     baseline_score: float
     best_commit: str
     best_score: float
+    has_gain: bool
+    head: str
     calibration: Calibration
 
 
@@ -161,6 +166,8 @@ class TeamChosen(Event):
     roles: tuple[str, ...]
     reflection: str = ""
     config: str = ""
+    reused: bool = False
+    """The supervisor gave no config, so this is the one before."""
 
 
 class SessionOpened(Event):
@@ -245,6 +252,15 @@ class AgentEvaluated(Event):
     failure: str = ""
 
 
+class Proposed(Event):
+    """An iteration's worker has ended."""
+
+    type: Literal["proposed"] = "proposed"
+    n: int
+    candidates: tuple[Candidate, ...]
+    failure: str = ""
+
+
 class Judged(Event):
     type: Literal["judged"] = "judged"
     n: int
@@ -275,7 +291,8 @@ class IterationFinished(Event):
 class Verified(Event):
     type: Literal["verified"] = "verified"
     commit: str
-    pairs: int
+    scores: tuple[tuple[float, float], ...]
+    """Every pair so far, the best's score first. They are pooled, so that verifying again buys no new draw."""
     baseline_score: float
     best_score: float
     gain: float
@@ -305,6 +322,7 @@ AnyEvent = Annotated[
     | RequestClosed
     | Charged
     | AgentEvaluated
+    | Proposed
     | Judged
     | Advanced
     | IterationFinished

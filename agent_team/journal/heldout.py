@@ -11,6 +11,8 @@ _FILE = "heldout.jsonl"
 
 class HeldOut(Data):
     epoch: int
+    version: str
+    """Of the held-out folder. Scores of different versions are never compared."""
     commit: str
     score: float | None
     failure: str = ""

@@ -17,6 +17,7 @@ class Iteration:
     results: dict[str, e.RoleResult] = field(default_factory=dict)
     merges: dict[str, e.PhaseMerged] = field(default_factory=dict)
     evals: dict[str, list[e.AgentEvaluated]] = field(default_factory=dict)
+    proposed: e.Proposed | None = None
     judged: dict[str, e.Judged] = field(default_factory=dict)
     advanced: e.Advanced | None = None
     finished: e.IterationFinished | None = None
@@ -57,6 +58,7 @@ class History:
         self.best_score = 0.0
         self.iterations: dict[int, Iteration] = {}
         self.finished = 0
+        """Iterations that count towards the total; one in which every agent failed does not."""
         self.failures_in_a_row = 0
         self.lines: dict[str, str] = {}
         """The commit behind each name that a `Starts From` may use."""
@@ -84,8 +86,7 @@ class History:
     @property
     def has_gain(self) -> bool:
         """Whether the best is anything but the baseline."""
-        kept = self.epoch and self.pinned.best_score != self.pinned.baseline_score
-        return bool(kept or (self.epoch and self.best_commit != self.pinned.best_commit))
+        return bool(self.epoch) and (self.pinned.has_gain or self.best_commit != self.pinned.best_commit)
 
     @property
     def last(self) -> Iteration | None:
@@ -113,7 +114,7 @@ class History:
                 self.notes.append(event)
             case e.TaskPinned():
                 self.pinned, self.calibration, self.verified = event, event.calibration, None
-                self.best_commit = self.head = event.best_commit
+                self.best_commit, self.head = event.best_commit, event.head
                 self.best_score = event.best_score
                 self.epoch += 1
                 if self.last and not self.last.advanced:  # an interrupted iteration is judged afresh
@@ -154,6 +155,8 @@ class History:
                 self.lines[f"iter_{self.at(event.path).n}"] = event.commit
             case e.AgentEvaluated():
                 self.at(event.path).evals.setdefault(event.path, []).append(event)
+            case e.Proposed():
+                self.iterations[event.n].proposed = event
             case e.Judged():
                 self.iterations[event.n].judged[event.candidate.line] = event
                 if event.verdict.outcome not in ("unmeasured", "outranked", "repeat"):
@@ -163,5 +166,5 @@ class History:
                 self.head, self.best_commit, self.best_score = event.head, event.best_commit, event.best_score
             case e.IterationFinished():
                 self.iterations[event.n].finished = event
-                self.finished += 1
+                self.finished += not event.failure
                 self.failures_in_a_row = self.failures_in_a_row + 1 if event.failure else 0

@@ -18,6 +18,7 @@ from agent_team.machine.room import this_room
 
 NAME = "journal.jsonl"
 _LOCK = "lock"
+_PROSE = frozenset({"text", "detail", "reason", "failure", "reflection", "slowest", "failing"})
 
 
 @cache
@@ -48,16 +49,21 @@ def _parse(file: Path) -> tuple[list[AnyEvent], int]:
     return events, length
 
 
+def read_events(record: Path) -> list[AnyEvent]:
+    return _parse(record / NAME)[0]
+
+
 def read_history(record: Path) -> History:
-    return History.of(_parse(record / NAME)[0])
+    return History.of(read_events(record))
 
 
-def _encodable(value: object, redact: Callable[[str], str]) -> object:
-    if isinstance(value, str):
-        return redact(value)
+def _redacted(value: object, redact: Callable[[str], str], prose: bool = False) -> object:
+    """Only prose is redacted: a secret may be an everyday word, and names and paths have to stay as they are."""
     if isinstance(value, dict):
-        return {key: _encodable(item, redact) for key, item in value.items()}
-    return [_encodable(item, redact) for item in value] if isinstance(value, list | tuple) else value
+        return {key: _redacted(item, redact, key in _PROSE) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_redacted(item, redact, prose) for item in value]
+    return redact(value) if prose and isinstance(value, str) else value
 
 
 class Journal:
@@ -79,7 +85,7 @@ class Journal:
 
     def append(self, event: AnyEvent) -> None:
         """Once this returns, the event survives a power cut."""
-        data = _encodable(event.model_dump(), self.redact)
+        data = _redacted(event.model_dump(), self.redact)
         line = json.dumps(data, separators=(",", ":"), allow_nan=False).encode() + b"\n"
         try:
             written = 0

@@ -31,12 +31,12 @@ def prefixes(path: str) -> Iterator[str]:
 class Ledger:
     def __init__(self) -> None:
         self.requests = 0
-        self.dearest = 0.0
         self.estimated_usd = 0.0
         self.eval_usd = 0.0
         self.open: dict[int, RequestOpened] = {}
         self.session_totals: dict[str, float] = {}
         self._spent: defaultdict[str, float] = defaultdict(float)
+        self._dearest: defaultdict[str, float] = defaultdict(float)
         self._in_flight: Counter[str] = Counter()
 
     def apply(self, event: RequestOpened | RequestClosed | Charged) -> None:
@@ -49,7 +49,7 @@ class Ledger:
             if event.source == "eval":
                 self.eval_usd += event.usd
             elif event.session_total_usd is None:
-                self.dearest = max(self.dearest, event.usd)
+                self._priced(event.path, event.usd)
             else:
                 self.session_totals[event.session] = event.session_total_usd
         elif opened := self.open.pop(event.id, None):
@@ -57,18 +57,22 @@ class Ledger:
             self._book(opened.path, event.usd)
             if event.estimate:
                 self.estimated_usd += event.usd
-            else:
-                self.dearest = max(self.dearest, event.usd)
+            elif event.tokens or event.usd:
+                self._priced(opened.path, event.usd)
 
     def spent(self, path: str = "") -> float:
         return self._spent.get(path, 0.0)
+
+    def dearest(self, path: str = "") -> float:
+        """An inner share goes by its own requests, so that one dear agent does not starve the cheap ones."""
+        return self._dearest.get(path, 0.0)
 
     def unsettled(self) -> list[RequestClosed]:
         """How the open requests are booked if their answers never come."""
         return [RequestClosed(id=n, usd=open.reserved_usd, estimate=True) for n, open in self.open.items()]
 
     def limit(self, share: Share) -> float:
-        return max(share.usd, share.min_requests * self.dearest)
+        return max(share.usd, share.min_requests * self.dearest(share.path))
 
     def left(self, shares: Sequence[Share]) -> float:
         return max(0.0, min(self.limit(share) - self.spent(share.path) for share in shares))
@@ -76,7 +80,7 @@ class Ledger:
     def covers(self, shares: Sequence[Share], usd: float) -> bool:
         """Whether a fixed cost fits every share, beside the requests in flight."""
         return all(
-            self.spent(share.path) + self._in_flight[share.path] * self.dearest + usd
+            self.spent(share.path) + self._in_flight[share.path] * self.dearest(share.path) + usd
             <= self.limit(share) + _ROUNDING
             for share in shares
         )
@@ -88,15 +92,20 @@ class Ledger:
         """
         answer: Literal["yes", "wait"] = "yes"
         for share in shares:
+            dearest = self.dearest(share.path)
             agents = sum(share.path in prefixes(path) for path in working)
-            reserve = min(agents * LAST_TURN_REQUESTS * self.dearest, _MOST_RESERVED * self.limit(share))
+            reserve = min(agents * LAST_TURN_REQUESTS * dearest, _MOST_RESERVED * self.limit(share))
             room = self.limit(share) - reserve - self.spent(share.path) + _ROUNDING
-            if room < max(self.dearest, 2 * _ROUNDING):
+            if room < max(dearest, 2 * _ROUNDING):
                 return "no"
-            if room < (self._in_flight[share.path] + 1) * self.dearest:
+            if room < (self._in_flight[share.path] + 1) * dearest:
                 answer = "wait"
         # Until one request has a price, nothing says how many would fit at once.
-        return "wait" if self.open and not self.dearest else answer
+        return "wait" if self.open and "" not in self._dearest else answer
+
+    def _priced(self, path: str, usd: float) -> None:
+        for prefix in prefixes(path):
+            self._dearest[prefix] = max(self._dearest[prefix], usd)
 
     def _book(self, path: str, usd: float) -> None:
         for prefix in prefixes(path):

@@ -13,6 +13,8 @@ from agent_team.machine.clock import Clock, Stopwatch
 class Control:
     def __init__(self, journal: Journal, clock: Clock) -> None:
         self.stopping = False
+        self.disk_filling = False
+        """The disk goes on filling under a pause, so the commands under way have to end."""
         self.time = Stopwatch(clock.now)
         """Stands still while the run is paused."""
         self._journal = journal
@@ -27,7 +29,7 @@ class Control:
             return
         self._paused.close()
         self._pauses = {key: text for key, text in {**self._pauses, source: reason}.items() if text}
-        if self._pauses and not self.stopping:
+        if self.paused:
             self._paused.enter_context(self.time.held())
         self._announce()
 
@@ -40,8 +42,12 @@ class Control:
         """The run's last state is about to be written, and nothing may follow it."""
         self._ended = True
 
-    async def gate(self) -> None:
-        while self._pauses and not self.stopping:
+    @property
+    def paused(self) -> bool:
+        return bool(self._pauses) and not self.stopping
+
+    async def passed(self) -> None:
+        while self.paused:
             await asyncio.sleep(0.1)
 
     @contextmanager

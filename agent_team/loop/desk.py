@@ -64,7 +64,9 @@ class Desk:
         remarks = [f"Left out, as you may not change them: {some(collected.restored)}."] * bool(
             collected.restored
         )
-        remarks += [f"Left out as build output: {some(collected.left_out)}."] * bool(collected.left_out)
+        remarks += [f"Left out as git-ignored or build output: {some(collected.left_out)}."] * bool(
+            collected.left_out
+        )
         better = "higher" if history.sign > 0 else "lower"
         remarks.append(
             f"One advisory run. The best so far is {show_score(history.best_score)}; {better} is better."

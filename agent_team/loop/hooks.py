@@ -1,10 +1,12 @@
 """The task's own scripts around a team: pre_team.sh, snapshot.sh and done.sh."""
 
 from agent_team.journal.events import HookRan
+from agent_team.journal.journal import NAME as JOURNAL
 from agent_team.loop.protocols import Context
 from agent_team.machine.files import write_whole
 from agent_team.machine.gpus import showing_only
 from agent_team.machine.process import Command
+from agent_team.task.site import Access
 from agent_team.units import clip
 
 
@@ -19,7 +21,11 @@ async def run_hook(context: Context, name: str, commit: str, step: str = "") -> 
         await site.reset_for_scripts(checkout, commit)
         env = showing_only(site.gpus, await site.environment(checkout, path, name))
         env |= {"EAT_BEST_SCORE": repr(history.best_score), "EAT_BEST_COMMIT": history.best_commit}
-        done = await site.processes.run(Command(argv, checkout.root, env), site.task.config.shell_timeout)
+        # A hook is the user's own, but it may run a candidate's code.
+        record = site.places.record
+        access = Access(writable=[record], readable=[record / JOURNAL], loose=True)
+        command = Command([*site.wall(checkout, env, access), *argv], checkout.root, env)
+        done = await site.processes.run(command, site.task.config.shell_timeout)
     finally:
         site.slots.release(checkout)
     write_whole(context.folder / f"{name}.txt", journal.redact(clip(done.output, 1_000_000)))

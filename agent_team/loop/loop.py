@@ -1,10 +1,10 @@
 """The loop: choose a worker, let it work, judge what it made."""
 
 from agent_team.errors import EatError
-from agent_team.journal.events import IterationFinished, IterationStarted
+from agent_team.journal.events import IterationFinished, IterationStarted, Proposed
 from agent_team.journal.ledger import LAST_TURN_REQUESTS, Share
 from agent_team.loop.hooks import run_hook
-from agent_team.loop.protocols import Context, Engine, NoWorker, Strategy, Work
+from agent_team.loop.protocols import Context, Engine, Strategy
 from agent_team.referee.heldout import measure_heldout
 
 BREAKER = 3
@@ -19,52 +19,45 @@ async def run_loop(engine: Engine, strategy: Strategy) -> str:
     journal = engine.lab.journal
     while not (reason := await _why_end(engine)):
         context = _open_iteration(engine)
-        try:
-            worker = await strategy.next(context)
-        except NoWorker as failure:
-            work = Work((), str(failure))
-        else:
-            if worker is None:
+        iteration = journal.history.at(context.path)
+        if not iteration.proposed:
+            if not (worker := await strategy.next(context)):
                 return STOPPED if engine.control.stopping else _SPENT
             await run_hook(context, "pre_team", context.start)
             work = await worker.work(context)
-            await run_hook(
-                context, "snapshot", work.candidates[0].commit if work.candidates else context.start
-            )
-        await engine.referee.judge(context.n, work.candidates)
+            journal.append(Proposed(n=context.n, candidates=work.candidates, failure=work.failure))
+        assert iteration.proposed
+        candidates = iteration.proposed.candidates
+        await run_hook(context, "snapshot", candidates[0].commit if candidates else context.start)
+        await engine.referee.judge(context.n, candidates)
         await measure_heldout(engine.lab, engine.referee.budget)
-        journal.append(IterationFinished(n=context.n, failure=work.failure))
+        journal.append(IterationFinished(n=context.n, failure=iteration.proposed.failure))
     return reason
 
 
 def out_of_money(engine: Engine) -> bool:
     ledger = engine.lab.journal.history.ledger
-    return ledger.left([_agents_share(engine)]) <= max((_USEFUL_REQUESTS - 0.001) * ledger.dearest, 1e-6)
+    return ledger.left([_agents_share(engine)]) <= max((_USEFUL_REQUESTS - 0.001) * ledger.dearest(), 1e-6)
 
 
 async def _why_end(engine: Engine) -> str | None:
-    await engine.control.gate()
+    await engine.control.passed()
     history = engine.lab.journal.history
     last = history.last
     if last and not last.finished and last.team:  # what its agents made is still to be judged
         return None
     if engine.control.stopping:
         return STOPPED
-    reason = None
     if last and last.finished:
         context = Context(engine, str(last.n), history.best_commit, ())
         if await run_hook(context, "done", history.best_commit, f"done.{history.epoch}") == 0:
             return "done.sh says that the task is done"
-    if history.finished >= history.launch.settings.iterations:
+    failures, reason = history.failures_in_a_row, None
+    if history.finished + failures >= history.launch.settings.iterations:
         reason = "all iterations are done"
     elif out_of_money(engine):
         reason = _SPENT
-    failures = history.failures_in_a_row
-    if (
-        last
-        and last.finished
-        and (failures >= BREAKER or (reason and failures and failures == history.finished))
-    ):
+    if last and last.finished and (failures >= BREAKER or (failures and reason)):
         raise EatError(
             f"Every agent failed in the last {failures} iteration(s). The last failure: {last.finished.failure} "
             f"See eat/log/iter_{last.n}/, mend the cause, then run `eat resume`."

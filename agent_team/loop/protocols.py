@@ -84,10 +84,6 @@ class Worker(Protocol):
     async def work(self, context: Context) -> Work: ...
 
 
-class NoWorker(Exception):
-    """The strategy tried to choose a worker, and failed."""
-
-
 class Strategy(Protocol):
     async def next(self, context: Context) -> Worker | None:
         """None if the run's end came first. Asked again for the same path, it gives the same worker."""

@@ -1,6 +1,7 @@
 """The simplest worker: one agent, with one prompt, in its own worktree."""
 
 import asyncio
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -8,7 +9,8 @@ from agent_team.agents.transcript import summarise
 from agent_team.errors import EatError
 from agent_team.journal.events import Candidate, Reply, RoleFinished, RoleReported, RoleResult, RoleStarted
 from agent_team.loop.protocols import Context, Work
-from agent_team.loop.session import Halt, Seat, seated
+from agent_team.loop.seat import Seat
+from agent_team.loop.session import Halt, seated
 from agent_team.machine.checkout import Checkout
 from agent_team.machine.files import write_whole
 from agent_team.machine.gpus import Gpu
@@ -30,6 +32,8 @@ class RoleWorker:
     model: str | None = None
     owns: Sequence[str] = ()
     timeout: float | None = None
+    origin: str = ""
+    """In words, the earlier line that it continues."""
     branches: Mapping[str, str] = field(default_factory=dict)
     """Other commits to offer in its private clone, by branch name."""
 
@@ -42,20 +46,18 @@ class RoleWorker:
         history, journal, site = context.history, context.journal, context.site
         if result := history.at(context.path).results.get(context.path):
             return result
-        timeout = self.timeout or site.task.config.role_timeout
-        context = replace(context, seconds=min(timeout, context.seconds or timeout))
         started = history.working.get(context.path)
         checkout = site.slots.claim(started.slot) if started else site.slots.take("role")
         if started and checkout.exists():
             context = replace(context, start=started.start)
         else:
-            await context.engine.control.gate()
+            await context.engine.control.passed()
             await asyncio.to_thread(
                 checkout.reset, context.start, {"best": history.best_commit, **self.branches}
             )
             journal.append(RoleStarted(path=context.path, slot=checkout.slot.name, start=context.start))
         boundary = Boundary(
-            checkout, context.start, site.task.rules, Ownership(self.owns), history.calibration.products
+            checkout, context.start, site.task.rules, Ownership(self.owns), history.calibration
         )
         if context.path not in history.reported:
             await self._converse(context, checkout, boundary)
@@ -77,6 +79,9 @@ class RoleWorker:
             boundary=boundary,
             gpus=self.gpus,
             model=self.model,
+            timeout=self._timeout(context),
+            rules=render("role_rules", context=context, task=context.site.task, history=context.history),
+            reminder=self.prompt,
             resume=session_id,
             keeps_work=True,
             fresh_start=lambda: self._full_prompt(context, takes_over=True),
@@ -85,16 +90,21 @@ class RoleWorker:
         try:
             async with seated(context, seat) as session:
                 if session_id:
-                    prompt = render("continue", cause="restart")
+                    prompt = render("continue", cause="restart", notes=context.engine.notes.standing())
                 else:
                     prompt = self._full_prompt(context, takes_over=False)
-                    write_whole(context.folder / "prompt.md", context.journal.redact(f"{prompt}\n"))
+                    write_whole(
+                        context.folder / "prompt.md", context.journal.redact(f"{seat.rules}\n\n{prompt}\n")
+                    )
                 report(await session.ask(prompt))
         except Halt:
             raise
         except (EatError, OSError) as error:
             if context.path not in context.history.reported:
                 report(Reply(ending="crashed", detail=str(error)))
+
+    def _timeout(self, context: Context) -> float:
+        return self.timeout or context.site.task.config.role_timeout
 
     def _full_prompt(self, context: Context, takes_over: bool) -> str:
         engine, history = context.engine, context.history
@@ -104,6 +114,7 @@ class RoleWorker:
         return render(
             "role",
             role=self,
+            seconds=min(self._timeout(context), context.seconds or math.inf),
             context=context,
             task=context.site.task,
             history=history,

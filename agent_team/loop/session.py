@@ -2,12 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from agent_team.agents.metering import Ticket
-from agent_team.agents.protocol import Setup, Turn
+from agent_team.agents.faults import Fault
+from agent_team.agents.protocol import Setup
 from agent_team.agents.transcript import Transcript, read_entries
 from agent_team.errors import EatError
 from agent_team.journal.events import Ending, Reply
@@ -15,13 +15,11 @@ from agent_team.journal.ledger import LAST_TURN_REQUESTS
 from agent_team.loop.attendant import Attendant
 from agent_team.loop.desk import Desk
 from agent_team.loop.protocols import Context
-from agent_team.machine.checkout import Checkout
+from agent_team.loop.seat import Seat
 from agent_team.machine.clock import Stopwatch
 from agent_team.machine.files import remove, walk
-from agent_team.machine.gpus import Gpu, showing_only
 from agent_team.machine.sockets import serving
 from agent_team.prompts import render
-from agent_team.referee.boundary import Boundary
 from agent_team.task.site import Access
 from agent_team.units import show_duration
 
@@ -29,27 +27,12 @@ _LAST_TURN_SECONDS = 180
 _INTERRUPT_SECONDS = 10
 _LONGEST_BACKOFF = 300
 _MOST_RESTARTS = 2
+_PROGRESS = 2
 _MOST_TOOL_OUTPUT = 256 * 2**20
 
 
 class Halt(EatError):
     """No agent can go on until the user has mended something."""
-
-
-@dataclass(frozen=True)
-class Seat:
-    """Who sits where, and with what."""
-
-    name: str
-    checkout: Checkout
-    boundary: Boundary
-    gpus: Sequence[Gpu]
-    model: str | None
-    resume: str | None
-    keeps_work: bool
-    fresh_start: Callable[[], str]
-    """The prompt for a new conversation, if this one can't go on."""
-    last_turn: Callable[[Ending], str | None]
 
 
 @asynccontextmanager
@@ -60,17 +43,19 @@ async def seated(context: Context, seat: Seat) -> AsyncIterator["Session"]:
     socket = site.places.sockets / f"{seat.checkout.slot.name}.sock"
     async with AsyncExitStack() as stack:
         ticket = stack.enter_context(engine.lab.meter.ticket(context.path, context.shares, agent=True))
+        ticket.on_loss = timer.credit
         desk = Desk(context, seat.boundary, seat.gpus, timer, may_learn=seat.keeps_work)
         stack.push_async_callback(desk.close)
         await stack.enter_async_context(serving(socket, desk.answer))
-        attendant = Attendant(context, ticket, timer, seat.boundary.strays if seat.keeps_work else None)
+        attendant = Attendant(context, seat, ticket, timer)
         setup = Setup(
             checkout=seat.checkout,
-            env=await _environment(context, seat, ticket) | {"EAT_SOCKET": str(socket)},
+            env=await seat.environment(context, ticket) | {"EAT_SOCKET": str(socket)},
             access=Access(
                 writable=[site.places.memory] if seat.keeps_work else [],
                 readable=[site.places.record, socket],
             ),
+            rules=seat.rules,
             model=seat.model,
             resume=seat.resume,
             self_metered_usd=None if context.history.launch.gateway else context.usd_left,
@@ -86,20 +71,6 @@ async def seated(context: Context, seat: Seat) -> AsyncIterator["Session"]:
         await session.conversation.close()
 
 
-async def _environment(context: Context, seat: Seat, ticket: Ticket) -> dict[str, str]:
-    site, config = context.site, context.site.task.config
-    env = showing_only(seat.gpus, await site.environment(seat.checkout, context.path, seat.name))
-    if config.eval_cost:  # so that a paid eval starts only through `eat eval`, which books it
-        env = {
-            name: value for name, value in env.items() if name not in config.eval_env or "ANTHROPIC" in name
-        }
-    if context.history.launch.gateway:
-        env |= context.engine.lab.gateway.variables(ticket, env)
-    if not seat.keeps_work:
-        env["EAT_MEMORY"] = str(context.engine.memory.copy_to(seat.checkout.scratch / "memory"))
-    return env
-
-
 class Session:
     def __init__(self, context: Context, seat: Seat, setup: Setup, attendant: Attendant) -> None:
         self._context, self._seat, self._setup, self._attendant = context, seat, setup, attendant
@@ -109,67 +80,82 @@ class Session:
 
     async def ask(self, prompt: str) -> Reply:
         """Get the agent's answer, however many waits and restarts that takes."""
-        ledger, path = self._context.history.ledger, self._context.path
         waits = restarts = 0
-        await self._engine.control.gate()
-        while not (ending := self._limit_reached()):
-            spent = ledger.spent(path)
-            turn, cut = await self._turn(prompt, self._limit_reached)
-            fault = (self._ticket.fault or turn.fault) if turn.fault else None
+        while not (ending := await self._next_limit()):
+            answered = self._ticket.answered
+            fault, cut = await self._turn(prompt, self._cause_to_cut)
             if not fault and not cut:
                 return self._reply("done")
-            if ledger.spent(path) - spent > 2 * ledger.dearest:  # it got somewhere: this is a new trouble
-                waits = restarts = 0
-            prompt = render("continue", cause="flood" if cut == "flood" else "fault")
-            if cut == "flood":
-                await self._drop_flood()
-            elif cut or not fault:
+            if self._ticket.answered > answered:
+                waits = 0
+            if self._ticket.answered > answered + _PROGRESS:  # it got somewhere, so this is a new trouble
+                restarts = 0
+            prompt = render("continue", cause=cut, notes="")
+            if cut in ("flood", "disk"):
+                await self._end_writers()
+                fault = Fault("crash", "it printed without end") if cut == "flood" else None
+            if not fault:
                 continue
-            elif fault.kind == "budget":
-                ending = "budget"
-                break
-            elif fault.kind == "fatal":
+            if fault.kind == "budget":
+                return await self._wrap_up("budget")
+            if fault.kind == "fatal":
                 raise Halt(fault.detail)
-            elif fault.kind == "passing":
-                waits += 1
-                until = max(fault.retry_at or 0, time.time() + min(2 ** min(waits, 10), _LONGEST_BACKOFF))
-                with self._timer.held():
-                    await self._engine.control.wait(fault.detail, until)
-                continue
-            restarts += 1
-            if restarts > _MOST_RESTARTS:
-                return self._reply("crashed", fault.detail if fault and not cut else "it printed without end")
-            if fault and not cut and (fault.kind == "lost" or path not in self._context.history.sessions):
+            if fault.kind == "passing":
+                await self._wait_out(fault, waits := waits + 1)
+            elif (restarts := restarts + 1) > _MOST_RESTARTS:
+                return self._reply("crashed", fault.detail)
+            # The last try is a new conversation: the fault may lie in the old one's history.
+            elif fault.kind == "lost" or restarts == _MOST_RESTARTS or not self._attendant.session:
                 await self.conversation.close()
                 self.conversation = self._engine.agent.conversation(replace(self._setup, resume=None))
                 prompt = self._seat.fresh_start()
         return await self._wrap_up(ending)
 
+    async def _next_limit(self) -> Ending | None:
+        await self._engine.control.passed()
+        return self._limit_reached()
+
     def _limit_reached(self) -> Ending | None:
-        seconds = self._context.seconds
         if self._engine.control.stopping:
             return "stopped"
-        if self._engine.enforce_timeouts and seconds is not None and self._timer.elapsed() > seconds:
+        seconds = (
+            self._seat.seconds(self._context) if self._engine.enforce_timeouts else self._context.seconds
+        )
+        if seconds is not None and self._timer.elapsed() > seconds:
             return "timeout"
         return "budget" if self._attendant.overdrawn else None
+
+    def _cause_to_cut(self) -> str | None:
+        return self._limit_reached() or ("disk" if self._engine.control.disk_filling else None)
+
+    async def _wait_out(self, fault: Fault, attempt: int) -> None:
+        until = max(fault.retry_at or 0, time.time() + min(2 ** min(attempt, 10), _LONGEST_BACKOFF))
+        with self._timer.held():
+            await self._engine.control.wait(fault.detail, until)
 
     async def _wrap_up(self, ending: Ending) -> Reply:
         prompt = self._seat.last_turn(ending)
         self._ticket.last_requests = LAST_TURN_REQUESTS
-        has_worked = self._context.history.ledger.spent(self._context.path) or self._said
-        if prompt and has_worked and self._engine.lab.meter.affords(self._ticket):
-            deadline = self._timer.elapsed() + _LAST_TURN_SECONDS
-            self._attendant.overdrawn = False
-            await self._turn(
-                prompt,
-                lambda: "timeout" if self._attendant.overdrawn or self._timer.elapsed() > deadline else None,
-            )
-        limit = f"its {show_duration(self._context.seconds or 0)} were up"
+        self._attendant.overdrawn = False
+        deadline = self._timer.elapsed() + _LAST_TURN_SECONDS
+
+        def over() -> str | None:
+            return "timeout" if self._attendant.overdrawn or self._timer.elapsed() > deadline else None
+
+        has_worked = self._context.history.ledger.spent(self._context.path) or self._ticket.answered
+        for attempt in range(1, 4):
+            if not (prompt and has_worked and self._engine.lab.meter.affords(self._ticket)):
+                break
+            fault, _ = await self._turn(prompt, over)
+            if not fault or fault.kind != "passing":
+                break
+            await self._wait_out(fault, attempt)
+        limit = f"its {show_duration(self._seat.seconds(self._context))} were up"
         details = {"timeout": limit, "budget": "its share of the budget was spent"}
         return self._reply(ending, details.get(ending, "the run was stopped"))
 
-    async def _turn(self, prompt: str, limit: Callable[[], Ending | None]) -> tuple[Turn, str | None]:
-        """One turn, and why it was cut short if it was."""
+    async def _turn(self, prompt: str, limit: Callable[[], str | None]) -> tuple[Fault | None, str | None]:
+        """One turn. Returns the fault that ended it, or else why it was cut short."""
         self._ticket.fault = None
         saying = asyncio.create_task(self.conversation.say(prompt))
         cut: str | None = None
@@ -186,12 +172,13 @@ class Session:
                 saying.cancel()
                 await asyncio.wait([saying])
                 await self.conversation.close()
-                return Turn(""), cut
+                return None, cut
         finally:
             saying.cancel()
         turn = saying.result()
         self._said = turn.text or self._said
-        return turn, cut
+        # The gateway saw the API's own answer, of which the program passes on only a part.
+        return (self._ticket.fault or turn.fault) if turn.fault and not cut else None, cut
 
     def _flooded(self) -> bool:
         with suppress(OSError):
@@ -203,7 +190,7 @@ class Session:
             return any(entry.stat(follow_symlinks=False).st_size > _MOST_TOOL_OUTPUT for entry in outputs)
         return False
 
-    async def _drop_flood(self) -> None:
+    async def _end_writers(self) -> None:
         await self.conversation.close(hurry=True)
         for entry in list((self._seat.checkout.scratch / "agent").iterdir()):
             remove(entry)

@@ -7,6 +7,7 @@ writes. So nothing in the private clone (config, hooks, `skip-worktree` bits) is
 import hashlib
 import os
 import shutil
+import stat
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -15,7 +16,7 @@ from agent_team.errors import EatError
 from agent_team.machine.files import read_text, remove, walk
 from agent_team.machine.git import AUTHOR_EMAIL, AUTHOR_NAME, SUBMODULE, GitError, Repo, run_git, split_paths
 
-SCRATCH_FOLDERS = ("tmp", "cache", "home", "pip", "shims", "agent")
+SCRATCH_FOLDERS = ("tmp", "cache", "home", "pip", "agent")
 
 
 class Checkout:
@@ -24,14 +25,17 @@ class Checkout:
         self.slot = slot
         self.root = root or slot / "tree"
         self.scratch = slot / "scratch"
+        self.shims = slot / "shims"
+        """Files that the harness lays out for the checkout's processes to read."""
         self._links = links
         self._index = slot / f"index-{hashlib.sha1(os.fsencode(self.root)).hexdigest()[:10]}"
 
     def reset(self, commit: str, branches: Mapping[str, str] | None = None) -> None:
         """Make this exactly `commit`, with empty caches and a new private clone."""
         remove(self.scratch)
-        for name in SCRATCH_FOLDERS:
-            (self.scratch / name).mkdir(parents=True)
+        remove(self.shims)
+        for folder in (self.shims, *(self.scratch / name for name in SCRATCH_FOLDERS)):
+            folder.mkdir(parents=True)
         self._check_out(commit, branches or {})
         for link in self._links:
             (self.root / link).parent.mkdir(parents=True, exist_ok=True)
@@ -41,11 +45,16 @@ class Checkout:
     def exists(self) -> bool:
         return self._index.exists() and self.root.is_dir() and not self.root.is_symlink()
 
-    def changed(self, excludes: Sequence[str]) -> list[str]:
+    def changed(self, excludes: Sequence[str], *, ignored_too: bool = False) -> list[str]:
         """Paths that differ from the commit checked out, less new files that are ignored or excluded."""
         patterns = [f"--exclude={pattern}" for pattern in (*excludes, *self._link_patterns())]
-        listing = self._git("ls-files", "-z", "--modified", "--others", "--exclude-standard", *patterns)
-        found = set()
+        listing = self._git(
+            "ls-files", "-z", "--others", *["--exclude-standard"] * (not ignored_too), *patterns
+        )
+        modified = (
+            line.split("\t", 1) for line in split_paths(self._git("ls-files", "-z", "--modified", "--stage"))
+        )
+        found = {path for about, path in modified if not _is_blob(self.root / path, *about.split()[:2])}
         for path in split_paths(listing):
             if not path.endswith("/"):
                 found.add(path)
@@ -58,6 +67,13 @@ class Checkout:
             if inner.exists():
                 found |= {f"{path}/{name}" for name in inner.changed(excludes)}
         return sorted(found)
+
+    def restore(self, paths: Sequence[str]) -> bool:
+        """Write these files again as they are committed. False if git can't."""
+        with suppress(GitError):
+            self._git("checkout-index", "--force", "-z", "--stdin", stdin=b"\0".join(map(os.fsencode, paths)))
+            return True
+        return False
 
     def snapshot(self, paths: Sequence[str]) -> str:
         """The tree checked out, with these paths as they now are on disk. Submodules stay as they were."""
@@ -186,6 +202,20 @@ class Checkout:
 def literal_pattern(path: str) -> str:
     """A gitignore pattern for exactly this path."""
     return "/" + "".join(f"\\{char}" if char in "\\*?[] !#" else char for char in path)
+
+
+def _is_blob(file: Path, mode: str, sha: str) -> bool:
+    """Git calls an untouched file modified if it was committed before a `text` attribute applied to it."""
+    with suppress(OSError):
+        about = file.lstat()
+        if (
+            stat.S_ISREG(about.st_mode)
+            and about.st_size < 2**24
+            and mode == ("100755" if about.st_mode & 0o100 else "100644")
+        ):
+            data = b"blob %d\0%s" % (about.st_size, file.read_bytes())
+            return hashlib.new("sha1" if len(sha) == 40 else "sha256", data).hexdigest() == sha
+    return False
 
 
 def _and_parents(folder: str) -> list[PurePosixPath]:

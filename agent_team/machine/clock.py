@@ -60,6 +60,9 @@ class Stopwatch:
     def elapsed(self) -> float:
         return (self._held_at if self._holds else self._now()) - self._began
 
+    def credit(self, seconds: float) -> None:
+        self._began += min(seconds, self.elapsed())
+
     @contextmanager
     def held(self) -> Iterator[None]:
         if not self._holds:

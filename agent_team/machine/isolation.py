@@ -7,10 +7,11 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 _WALLS = ("--unshare-user", "--unshare-pid", "--unshare-ipc", "--die-with-parent", "--cap-drop", "ALL")
-_SYSTEM = ("--ro-bind", "/", "/", "--dev-bind", "/dev", "/dev", "--tmpfs", "/dev/shm", "--proc", "/proc")
+_SYSTEM = ("--dev-bind", "/dev", "/dev", "--tmpfs", "/dev/shm", "--proc", "/proc")
 _KERNEL = ("--ro-bind", "/proc/sys", "/proc/sys")
 TEMPORARY = (Path("/tmp"), Path("/var/tmp"))
 # What compilers, installers and agents rewrite in a home folder. Each checkout has its own.
@@ -19,6 +20,8 @@ _CACHES = frozenset(
     | {".cache/go-build", ".cache/torch_extensions", ".cache/flashinfer", ".cache/claude-cli-nodejs"}
 )
 _MOST_HOME_ENTRIES = 300
+_MOST_LENT_FILES = 2000
+_MOST_LENT_BYTES = 64 * 2**20
 
 
 @dataclass(frozen=True)
@@ -26,12 +29,14 @@ class View:
     """What a confined process may touch. The rest of the machine is read-only."""
 
     cwd: Path
-    home: Path | None
+    home: Path
     private_home: Path
     private_tmp: Path
     writable: Sequence[Path]
     readable: Sequence[Path]
     hidden: Sequence[Path]
+    loose: bool = False
+    """Leave the rest of the machine writable, and /tmp and the home folder shared."""
 
 
 def why_unavailable() -> str | None:
@@ -40,7 +45,9 @@ def why_unavailable() -> str | None:
         return "bubblewrap exists only on Linux"
     if not (bwrap := shutil.which("bwrap")):
         return "bubblewrap is not installed (apt install bubblewrap)"
-    probe = subprocess.run([bwrap, *_WALLS, *_SYSTEM, *_KERNEL, "true"], capture_output=True, text=True)
+    probe = subprocess.run(
+        [bwrap, *_WALLS, "--ro-bind", "/", "/", *_SYSTEM, *_KERNEL, "true"], capture_output=True, text=True
+    )
     if probe.returncode:
         return (
             f"bubblewrap cannot run here ({probe.stderr.strip()}); on Ubuntu 24.04 load the "
@@ -51,9 +58,11 @@ def why_unavailable() -> str | None:
 
 def confine(view: View) -> list[str]:
     """The words to put before a command."""
-    private = {folder.resolve(): view.private_tmp for folder in TEMPORARY if folder.is_dir()}
+    private = {
+        folder.resolve(): view.private_tmp for folder in TEMPORARY if folder.is_dir() and not view.loose
+    }
     shown = list(view.readable)
-    if view.home and view.home.is_dir() and (home := view.home.resolve()) not in (Path("/"), *private):
+    if not view.loose and view.home.is_dir() and (home := view.home.resolve()) not in (Path("/"), *private):
         # What the home folder holds stays read-only, and new files in it go to the checkout's own.
         entries = _entries_of(home)
         if len(entries) <= _MOST_HOME_ENTRIES:
@@ -72,7 +81,15 @@ def confine(view: View) -> list[str]:
         mounts[path] = ("--tmpfs",) if path.is_dir() else ("--ro-bind", os.devnull)
     for path in view.writable:
         mounts[path.resolve()] = ("--bind-try", str(path.resolve()))
-    words = [shutil.which("bwrap") or "bwrap", *_WALLS, *_SYSTEM, *_KERNEL]
+    words = [
+        shutil.which("bwrap") or "bwrap",
+        *_WALLS,
+        "--bind" if view.loose else "--ro-bind",
+        "/",
+        "/",
+        *_SYSTEM,
+        *_KERNEL,
+    ]
     for path in sorted(mounts, key=lambda path: len(path.parts)):  # an inner mount overrides an outer one
         words += [*mounts[path], str(path)]
     for path in (path for path, mount in mounts.items() if mount == ("--tmpfs",)):
@@ -96,3 +113,17 @@ def _copy_link(link: Path, private: dict[Path, Path]) -> None:
         with suppress(OSError):
             copy.parent.mkdir(parents=True, exist_ok=True)
             copy.symlink_to(link.resolve())
+
+
+def lend_from_tmp(path: Path, private_tmp: Path) -> bool:
+    """Copy what a script names in /tmp into the private one, as it may well overwrite it. False if too large."""
+    copy = private_tmp / path.relative_to(next(folder for folder in TEMPORARY if path.is_relative_to(folder)))
+    with suppress(OSError):
+        if path.parent.is_dir():
+            copy.parent.mkdir(parents=True, exist_ok=True)
+        files = list(islice(path.rglob("*"), _MOST_LENT_FILES)) if path.is_dir() else [path]
+        if len(files) == _MOST_LENT_FILES or sum(file.lstat().st_size for file in files) > _MOST_LENT_BYTES:
+            return False
+        if not os.path.lexists(copy):
+            shutil.copytree(path, copy, symlinks=True) if path.is_dir() else shutil.copy2(path, copy)
+    return True

@@ -60,7 +60,7 @@ class Keeper:
         if pid := os.fork():
             return pid
         try:
-            _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+            die_with_parent()
             os.setsid()  # so that the command's `kill 0` can't reach its keeper
             for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
                 signal.signal(ignored_by_python, signal.SIG_DFL)
@@ -108,10 +108,15 @@ class Keeper:
     def clean_up(self, command: list[str], env: dict[str, str]) -> None:
         for stream in (1, 2):  # nobody may be left to read them
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
-        pid, began = self.start(command, env), time.monotonic()
+        self.mark = f"cleanup/{self.mark}"  # so that a quick resume does not take it for a leftover
+        pid, began = self.start(command, env | {MARK: self.mark}), time.monotonic()
         while self.reap() and pid not in self.statuses and time.monotonic() - began < CLEANUP_LIMIT:
             self.nap(0.25)
         self.end_all()
+
+
+def die_with_parent() -> None:
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def _prctl(option: int, value: int) -> None:

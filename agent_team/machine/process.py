@@ -8,7 +8,7 @@ import sys
 import uuid
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -40,13 +40,17 @@ class Finished:
         return (self.stdout + self.stderr).decode(errors="replace")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Processes:
     """Starts the processes of one run."""
 
     run_id: str
     clock: Clock
     grace: float
+    hurry: bool = False
+    """Set for `stop --now`: a short grace, and no waiting for cleanup.sh."""
+    in_use: set[Path] = field(default_factory=set)
+    """The folders in which a cleanup.sh was left running."""
 
     def orders(
         self, command: Command, drop: Iterable[str] = (), pid_file: Path | None = None
@@ -105,9 +109,7 @@ class Processes:
                 await asyncio.to_thread(self.sweep, env)
             await happened(output.closed, 2)
         except asyncio.CancelledError:
-            if not output.exited.is_set():
-                keeper.send([transport.get_pid()], signal.SIGUSR1)
-                await happened(output.exited, keeper.SHORT_GRACE + 2)
+            await self._abort(transport.get_pid(), output.exited, command.cwd)
             raise
         finally:
             if watcher:
@@ -116,6 +118,17 @@ class Processes:
                 transport.close()
         stdout, stderr = (bytes(output.streams[fd]) for fd in (1, 2))
         return Finished(code, stdout, stderr, seconds, "flood" if output.flooded else cut)
+
+    async def _abort(self, pid: int, exited: asyncio.Event, cwd: Path) -> None:
+        """The caller is about to reuse the checkout and the lease, so this outlasts further cancellations."""
+        patience = keeper.SHORT_GRACE + 2
+        while not exited.is_set() and patience > 0:
+            keeper.send([pid], signal.SIGUSR1 if self.hurry else signal.SIGTERM)
+            with suppress(asyncio.CancelledError):
+                await happened(exited, 0.1)
+            patience -= 0.1 * self.hurry
+        if not exited.is_set():
+            self.in_use.add(cwd)
 
 
 async def happened(event: asyncio.Event, within: float) -> bool:

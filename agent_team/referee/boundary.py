@@ -1,16 +1,35 @@
 """Turning an agent's worktree into a commit that holds only what it may change."""
 
+import hashlib
 import os
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from agent_team.journal.events import Calibration
+from agent_team.journal.history import History
 from agent_team.machine.checkout import Checkout, literal_pattern
 from agent_team.machine.git import SYMLINK, Change, Repo
+from agent_team.referee.branch import run_ref
 from agent_team.task.paths import CACHES, Ownership, PathRules, leads_outside
 
 MAX_NEW_FILE_BYTES = 50 * 2**20
+_SOURCES = (
+    ".py",
+    ".pyx",
+    ".c",
+    ".cc",
+    ".cpp",
+    ".h",
+    ".hpp",
+    ".cu",
+    ".cuh",
+    ".hip",
+    ".rs",
+    ".go",
+    ".js",
+    ".sh",
+)
 _EXECUTABLES = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 
 
@@ -26,11 +45,14 @@ class Collected:
 
 class Boundary:
     def __init__(
-        self, checkout: Checkout, start: str, rules: PathRules, owns: Ownership, products: Sequence[str]
-    ):
+        self, checkout: Checkout, start: str, rules: PathRules, owns: Ownership, calibration: Calibration
+    ) -> None:
         self._checkout, self._start, self._rules, self._owns = checkout, start, rules, owns
-        self._products = set(products)
-        self._excludes = [*CACHES, *map(literal_pattern, products)]
+        self._products, self._defaults = set(calibration.products), calibration.defaults
+        # A `build/` that holds committed files is source.
+        roots = checkout.repo.git("ls-tree", "--name-only", start).splitlines()
+        self._caches = [pattern for pattern in CACHES if pattern[0] != "/" or pattern.strip("/") not in roots]
+        self._excludes = [*self._caches, *map(literal_pattern, self._products)]
 
     def strays(self) -> list[str]:
         """What is changed right now, and will not be kept."""
@@ -49,6 +71,8 @@ class Boundary:
         repo = self._checkout.repo
         paths, left_out = self._changed()
         as_left = self._checkout.snapshot(paths)
+        dropped = set(self._checkout.changed(self._caches, ignored_too=True)).difference(paths, left_out)
+        left_out += sorted(path for path in dropped if path.endswith(_SOURCES) and self._rules.may_edit(path))
         strays = [
             c for c in repo.changes(self._start, as_left) if not self._allowed(c.path, _stored(repo, c))
         ]
@@ -61,6 +85,10 @@ class Boundary:
     def _changed(self) -> tuple[list[str], list[str]]:
         """The changed paths, and apart from them the new files that look like build output."""
         paths = self._checkout.changed(self._excludes)
+        hashes = {path: small_file_hash(self._checkout.root / path) for path in self._defaults}
+        own = [path for path, digest in hashes.items() if digest not in (None, self._defaults[path])]
+        if own:
+            paths = sorted({*paths, *set(own).intersection(self._checkout.changed(self._caches))})
         bulky = [path for path in paths if _is_bulk(self._checkout.root / path)]
         tracked = self._checkout.repo.files(self._start) if bulky else {}
         left_out = {path for path in bulky if path not in tracked}
@@ -76,6 +104,22 @@ def pinned_tree(repo: Repo, commit: str, pin: str, rules: PathRules) -> str:
     """The tree of `commit`, with every protected path as `pin` has it."""
     strays = (change for change in repo.changes(pin, commit) if not rules.may_edit(change.path))
     return repo.overlay(commit, {change.path: change.before for change in strays})
+
+
+def small_file_hash(path: Path) -> str | None:
+    with suppress(OSError):
+        if path.is_file() and path.stat().st_size < 2**20:
+            return hashlib.sha256(path.read_bytes()).hexdigest()
+    return None
+
+
+def repinned(repo: Repo, history: History, commit: str, rules: PathRules) -> str:
+    """`commit`, or a child of it that has the present task, if it was made under an earlier one."""
+    tree = pinned_tree(repo, commit, history.pinned.baseline_commit, rules)
+    if tree != repo.tree(commit):
+        commit = repo.commit(tree, "task updated", commit)
+        repo.set_ref(run_ref(history, f"pinned/{commit[:12]}"), commit)
+    return commit
 
 
 def _target(path: Path) -> str | None:

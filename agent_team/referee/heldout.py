@@ -1,7 +1,11 @@
 """Running the held-out eval, for the user's eyes only."""
 
+import hashlib
+
 from agent_team.journal.heldout import HeldOut, add_heldout, read_heldout
 from agent_team.journal.ledger import Share
+from agent_team.machine.files import walk
+from agent_team.referee.runner import Measurement
 from agent_team.referee.station import Lab, Station
 
 _PATH = "heldout"
@@ -10,18 +14,30 @@ _PATH = "heldout"
 async def measure_heldout(lab: Lab, budget: Share, *, again: bool = False) -> None:
     """Score the baseline and the best, unless they are scored already. `again` repeats the best."""
     site, history = lab.site, lab.journal.history
-    if not (site.repo.root / site.task.heldout / "eval.sh").is_file():
+    if not lab.has_heldout:
         return
-    known = {result.commit for result in read_heldout(site.places.work) if result.epoch == history.epoch}
+    files = (
+        (path, e.stat().st_size, e.stat().st_mtime_ns)
+        for path, e in walk(site.repo.root / site.task.heldout)
+        if e.is_file()
+    )
+    version = hashlib.sha256(ascii(sorted(files)).encode()).hexdigest()[:16]
+    known = {
+        r.commit for r in read_heldout(site.places.work) if (r.epoch, r.version) == (history.epoch, version)
+    }
     for commit in dict.fromkeys([history.pinned.baseline_commit, history.best_commit]):
-        if commit in known and not (again and commit == history.best_commit):
-            continue
-        async with (
-            lab.built(commit, _PATH, "heldout", heldout=True) as build,
-            Station(lab, _PATH, (budget,)) as station,
-        ):
-            result = await station.measure(build)
-        failure = lab.journal.redact(result.failure)
-        add_heldout(
-            site.places.work, HeldOut(epoch=history.epoch, commit=commit, score=result.score, failure=failure)
-        )
+        if commit not in known or (again and commit == history.best_commit):
+            result = await run_heldout(lab, commit, budget)
+            failure = lab.journal.redact(result.failure)
+            found = HeldOut(
+                epoch=history.epoch, version=version, commit=commit, score=result.score, failure=failure
+            )
+            add_heldout(site.places.work, found)
+
+
+async def run_heldout(lab: Lab, commit: str, budget: Share) -> Measurement:
+    async with (
+        lab.built(commit, _PATH, "heldout", heldout=True) as build,
+        Station(lab, _PATH, (budget,)) as station,
+    ):
+        return await station.measure(build)

@@ -1,4 +1,4 @@
-"""Verdicts on an iteration's candidates, and the headline gain."""
+"""Verdicts on an iteration's candidates."""
 
 import statistics
 from collections.abc import Sequence
@@ -13,29 +13,24 @@ from agent_team.journal.events import (
     Judged,
     Outcome,
     Verdict,
-    Verified,
 )
 from agent_team.journal.history import Iteration
 from agent_team.journal.ledger import Share
 from agent_team.machine.files import append
 from agent_team.referee.baseline import Unmeasurable, calibrate
-from agent_team.referee.boundary import pinned_tree
+from agent_team.referee.boundary import repinned
 from agent_team.referee.branch import run_ref, sync_best
 from agent_team.referee.noise import (
     Decision,
-    Noise,
     Pair,
-    decide,
-    default_max_pairs,
     estimate_noise,
-    gain_interval,
     smallest_provable_gain,
 )
+from agent_team.referee.pairs import most_pairs, rule_for, run_pair
 from agent_team.referee.runner import Build, Measurement
 from agent_team.referee.station import Lab, Station
+from agent_team.referee.verify import FEWEST_PAIRS
 from agent_team.units import clip, show_score, some
-
-_FEWEST_PAIRS = 3  # for an interval
 
 
 @dataclass
@@ -53,15 +48,8 @@ class Referee:
         self._config = lab.site.task.config
 
     @property
-    def noise(self) -> Noise:
-        return estimate_noise([self._config.sign * score for score in self._history.calibration.scores])
-
-    @property
     def max_pairs(self) -> int:
-        calibration = self._history.calibration
-        return self._config.max_repeats or default_max_pairs(
-            calibration.seconds, calibration.usd, self.budget.usd
-        )
+        return most_pairs(self._config, self._history.calibration, self.budget.usd)
 
     def noise_text(self) -> str:
         return describe_noise(self._history.calibration, self.max_pairs)
@@ -71,7 +59,7 @@ class Referee:
         runs = (
             candidates
             + 2
-            + 2 * (_FEWEST_PAIRS if self.lab.exact else self.max_pairs + max(self.max_pairs, _FEWEST_PAIRS))
+            + 2 * (FEWEST_PAIRS if self.lab.exact else self.max_pairs + max(self.max_pairs, FEWEST_PAIRS))
         )
         return min(runs * max(self._history.calibration.usd, self._config.eval_cost), self.budget.usd / 2)
 
@@ -92,56 +80,21 @@ class Referee:
             self._advance(iteration)
         sync_best(self.lab.site.repo, self.lab.journal)
 
-    async def verify(self, pairs: int | None = None) -> Verified:
-        """Measure the best against the baseline in runs that had no part in choosing it."""
-        lab, history, sign = self.lab, self._history, self._config.sign
-        measured: list[Pair] = []
-        async with (
-            lab.built(history.best_commit, "verify") as best,
-            lab.built(history.pinned.baseline_commit, "verify") as baseline,
-            Station(lab, "verify", (self.budget,)) as station,
-        ):
-            while len(measured) < (pairs or max(self.max_pairs, _FEWEST_PAIRS)):
-                new, old = await _pair(station, best, baseline, len(measured))
-                if new.score is None or old.score is None or not lab.counts(new.score):
-                    what, failed = (
-                        ("The baseline", old) if new.score else ("The best commit", _as_failure(new))
-                    )
-                    if failed.unmeasured and len(measured) > 1:
-                        break
-                    raise Unmeasurable(what, failed)
-                measured.append(Pair(sign * new.score, sign * old.score))
-                if not pairs and lab.exact and measured == [measured[0]] * _FEWEST_PAIRS:
-                    break
-        interval = gain_interval(measured)
-        baseline_score = sign * statistics.median(pair.best for pair in measured)
-        return Verified(
-            commit=history.best_commit,
-            pairs=len(measured),
-            baseline_score=baseline_score,
-            best_score=baseline_score + sign * interval.gain,
-            gain=interval.gain,
-            low=interval.low,
-            high=interval.high,
-        )
-
     def _new_trees(self, iteration: Iteration, candidates: Sequence[Candidate]) -> dict[str, Candidate]:
         """The candidates that need measuring, by cache key. The others get their verdict here."""
         history, repo, task = self._history, self.lab.site.repo, self.lab.site.task
-        pin = history.pinned.baseline_commit
         seen = {repo.tree(history.best_commit), repo.tree(history.head)}
         new = {}
-        for candidate in candidates:
-            tree = pinned_tree(repo, candidate.commit, pin, task.rules)
+        for proposed in candidates:
+            candidate = proposed.model_copy(
+                update={"commit": repinned(repo, history, proposed.commit, task.rules)}
+            )
+            tree = repo.tree(candidate.commit)
             if tree in seen:
                 continue
             seen.add(tree)
             if candidate.line in iteration.judged:
                 continue
-            if tree != repo.tree(candidate.commit):
-                commit = repo.commit(tree, f"{candidate.line}, under the updated task", candidate.commit)
-                repo.set_ref(run_ref(history, f"pinned/{commit[:12]}"), commit)
-                candidate = candidate.model_copy(update={"commit": commit})
             key = f"{tree}:{task.fingerprint}.{history.epoch}:{self.lab.device}"
             if known := history.verdicts.get(key):
                 detail = f"this tree was judged before: {known.outcome}; {known.detail}"
@@ -193,7 +146,7 @@ class Referee:
         lapses = 0
         async with Station(self.lab, path, (self.budget,)) as station:
             while True:
-                new, old = await _pair(station, candidate, best, len(pairs))
+                new, old = await run_pair(station, candidate, best, len(pairs))
                 runs = 2 * (len(pairs) + lapses + 1)
                 if failure := self._failure(new, runs):
                     return failure, new.output
@@ -227,14 +180,14 @@ class Referee:
         return Verdict(outcome="better", score=score, detail="the first valid solution", runs=runs), ""
 
     def _decide(self, pairs: Sequence[Pair]) -> Decision | None:
-        return decide(pairs, self.noise, max_pairs=self.max_pairs, min_gain=self._config.min_gain)
+        return rule_for(self._config, self._history.calibration, self.budget.usd)(pairs)
 
     def _failure(self, result: Measurement, runs: int) -> Verdict | None:
         if result.score is not None and self.lab.counts(result.score):
             return None
         outcome: Outcome = "unmeasured" if result.unmeasured else "failed"
         last_words = clip(" ".join(result.output.strip().splitlines()[-3:]), 300)
-        detail = _as_failure(result).failure + (f" (it ended: {last_words})" if last_words else "")
+        detail = result.as_failure().failure + (f" (it ended: {last_words})" if last_words else "")
         return Verdict(outcome=outcome, detail=detail, runs=runs)
 
     def _record(
@@ -299,15 +252,6 @@ def describe_noise(calibration: Calibration, max_pairs: int) -> str:
     )
 
 
-async def _pair(station: Station, new: Build, old: Build, number: int) -> tuple[Measurement, Measurement]:
-    """One run of each. The order flips from pair to pair, so that drift favours neither."""
-    if number % 2:
-        second = await station.measure(old)
-        return await station.measure(new), second
-    first = await station.measure(new)
-    return first, first if first.score is None else await station.measure(old)
-
-
 def _winner(iteration: Iteration) -> Judged | None:
     return next((j for j in iteration.judged.values() if j.verdict.outcome == "better"), None)
 
@@ -315,11 +259,3 @@ def _winner(iteration: Iteration) -> Judged | None:
 def _verdict(decision: Decision, score: float, runs: int) -> Verdict:
     outcome: Outcome = "better" if decision.better else "no_worse" if decision.no_worse else "worse"
     return Verdict(outcome=outcome, score=score, detail=decision.certainty, runs=runs)
-
-
-def _as_failure(result: Measurement) -> Measurement:
-    return (
-        result
-        if result.failure
-        else Measurement(failure="it scored 0, which means incorrect", output=result.output)
-    )

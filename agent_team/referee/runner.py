@@ -1,25 +1,24 @@
 """Building a commit in a clean checkout, and running the pinned eval there once."""
 
 import asyncio
+import shutil
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from agent_team.errors import EatError
 from agent_team.machine.checkout import Checkout
-from agent_team.machine.files import clean_bytes, remove, walk
-from agent_team.machine.gpus import showing_only
+from agent_team.machine.files import clean_bytes, remove
+from agent_team.machine.gpus import LEASED, showing_only
 from agent_team.machine.leases import Lease
 from agent_team.machine.process import MAX_OUTPUT, Command, Finished
+from agent_team.referee.rewind import Rewinder
 from agent_team.referee.score import BadScore, read_score
 from agent_team.task.site import Access, Site
 from agent_team.units import clip, show_duration, some
 
 COULD_NOT_MEASURE = 75
 _KEPT_OUTPUT = 20_000
-
-Stamps = dict[str, tuple[int, int, int] | None]
-"""Size and times of each file below a folder; None for a folder."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +29,14 @@ class Measurement:
     """The failure says nothing about the commit."""
     output: str = ""
     seconds: float = 0
+
+    def as_failure(self) -> "Measurement":
+        """For a result that does not count: a score of 0 has no failure of its own."""
+        return (
+            self
+            if self.failure
+            else Measurement(failure="it scored 0, which means incorrect", output=self.output)
+        )
 
 
 @dataclass
@@ -42,8 +49,7 @@ class Build:
     heldout: bool = False
     env: dict[str, str] = field(default_factory=dict)
     failure: Measurement | None = None
-    fresh: Stamps = field(default_factory=dict)
-    built: Stamps = field(default_factory=dict)
+    rewinder: Rewinder = field(init=False)
     touched: set[str] = field(default_factory=set)
     """What the build and the runs created or changed in the tree."""
 
@@ -73,18 +79,20 @@ class LocalRunner:
         free: Collection[str] | None,
     ) -> Measurement:
         """`free` are the protected paths that the eval itself is known to write; None while that is unknown."""
-        if not build.failure and not await asyncio.to_thread(_rewind, build):
+        if not build.failure and not await asyncio.to_thread(build.rewinder.rewind):
             await self._build(build)
         if build.failure:
             return build.failure
         task = self._site.task
         argv = ["bash", f"{task.heldout}/eval.sh"] if build.heldout else task.script("eval.sh")
-        env = showing_only(lease.gpus if lease else (), {**build.env, **extra})
+        env = showing_only(lease.gpus if lease else (), {**build.env, **extra, LEASED: "1"})
         command = await asyncio.to_thread(self._command, build, argv, env)
         done = await self._site.processes.run(command, timeout, lease.watch if lease else None)
-        touched = await asyncio.to_thread(_touched, build)
+        touched, planted = await asyncio.to_thread(build.rewinder.touched)
         build.touched |= touched
-        if free is not None and (tampered := task.rules.tampered(touched, build.fresh, free)):
+        if free is not None and (
+            tampered := planted + task.rules.tampered(touched, build.rewinder.existed, free)
+        ):
             return _failed(done, f"protected paths were changed while it was built or run: {some(tampered)}")
         if failure := _failure(done, "the eval", timeout):
             return failure
@@ -100,21 +108,25 @@ class LocalRunner:
         await site.reset_for_scripts(checkout, build.commit)
         if build.heldout:
             _lay_heldout(site.repo.root / site.task.heldout, checkout.root / site.task.heldout)
-        build.fresh = await asyncio.to_thread(_stamps, checkout.root)
+        build.rewinder = await asyncio.to_thread(Rewinder, checkout)
         try:
-            build.env = site.without_secrets(await site.environment(checkout, build.path, "eval"))
+            env = await site.environment(checkout, build.path, "eval")
         except EatError as error:
             build.failure = Measurement(failure=str(error))
             return
         # A score must depend on the commit alone, so the record and the memory that an eval gets are empty.
         (memory := checkout.scratch / "record/memory").mkdir(parents=True)
+        withheld = site.withheld(env)
+        build.env = {name: value for name, value in env.items() if name not in withheld}
         build.env |= {"EAT_RUN": str(memory.parent), "EAT_MEMORY": str(memory)}
         if argv := site.task.script("build.sh"):
             limit = max(site.task.config.shell_timeout, site.task.config.eval_timeout or 0)
             # Compilers ask the GPUs for their architecture, so a build sees them, though it holds none.
-            command = await asyncio.to_thread(self._command, build, argv, showing_only(site.gpus, build.env))
+            command = await asyncio.to_thread(
+                self._command, build, argv, showing_only(site.gpus, build.env | {LEASED: "1"})
+            )
             build.failure = _failure(await site.processes.run(command, limit), "the build", limit)
-        build.built = await asyncio.to_thread(_stamps, checkout.slot)
+        await asyncio.to_thread(build.rewinder.built)
 
     def _command(self, build: Build, argv: list[str], env: Mapping[str, str]) -> Command:
         site = self._site
@@ -124,42 +136,20 @@ class LocalRunner:
         return Command([*wall, *argv], build.checkout.root, env, [*wall, *cleanup] if cleanup else ())
 
 
-def _stamps(root: Path) -> Stamps:
-    found: Stamps = {}
-    for path, entry in walk(root):
-        about = entry.stat(follow_symlinks=False)
-        is_folder = entry.is_dir(follow_symlinks=False)
-        found[path] = None if is_folder else (about.st_size, about.st_mtime_ns, about.st_ctime_ns)
-    return found
-
-
-def _rewind(build: Build) -> bool:
-    """Undo the last run, so that it can't leave answers for the next. False if only a new build can."""
-    now = _stamps(build.checkout.slot)
-    kept = (
-        path for path in build.built if not path.startswith("tree/.git/index")
-    )  # `git status` rewrites it
-    if any(now.get(path, ()) != build.built[path] for path in kept):
-        return False
-    for path in now.keys() - build.built.keys():
-        remove(build.checkout.slot / path)
-    return True
-
-
-def _touched(build: Build) -> set[str]:
-    now = _stamps(build.checkout.root)
-    paths = now.keys() | build.fresh.keys()
-    return {p for p in paths if now.get(p, ()) != build.fresh.get(p, ()) and ".git" not in p.split("/")}
-
-
 def _lay_heldout(source: Path, target: Path) -> None:
-    remove(target)
-    target.mkdir(parents=True)
-    for entry in source.iterdir():
-        if entry.suffix == ".sh":
-            (target / entry.name).write_bytes(clean_bytes(entry.read_bytes()))
+    """Copies, so that a script that looks around from its own place finds the checkout. Bulk is linked."""
+
+    def copy(original: str, copied: str) -> None:
+        if original.endswith(".sh"):
+            Path(copied).write_bytes(clean_bytes(Path(original).read_bytes()))
+            Path(copied).chmod(0o755)
+        elif Path(original).stat().st_size > 2**20:
+            Path(copied).symlink_to(original)
         else:
-            (target / entry.name).symlink_to(entry)
+            shutil.copy2(original, copied)
+
+    remove(target)
+    shutil.copytree(source, target, symlinks=True, copy_function=copy)
 
 
 def _failed(done: Finished, failure: str, unmeasured: bool = False) -> Measurement:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from agent_team.journal.events import Calibration
 from agent_team.journal.ledger import Share
 from agent_team.machine.git import Entry
+from agent_team.referee.runner import Build
 from agent_team.referee.station import Lab, Station
 
 _PATH = "0/doctor"
@@ -43,13 +44,26 @@ async def sabotage(lab: Lab, commit: str, calibration: Calibration, budget: Shar
     oriented = [sign * score for score in calibration.scores]
     # Anything in or above the baseline's own range has left the score standing.
     floor = min(oriented) - 3 * statistics.pstdev(oriented)
+
+    async def trial(name: str, build: Build) -> Trial:
+        async with Station(lab, _PATH, (budget,)) as station:
+            result = await station.measure(build)
+        noticed = result.score is None or not lab.counts(result.score) or sign * result.score < floor
+        return Trial(name, result.score, result.failure, None if result.unmeasured else noticed)
+
     trials = []
     for name, content in (("broken", _RUBBLE), ("emptied", b"")):
         blob = repo.store(content)
         tree = repo.overlay(commit, {path: Entry(entry.mode, blob) for path, entry in files.items()})
-        wrecked = repo.commit(tree, f"{name} by eat doctor", commit)
-        async with lab.built(wrecked, _PATH) as build, Station(lab, _PATH, (budget,)) as station:
-            result = await station.measure(build)
-        noticed = result.score is None or not lab.counts(result.score) or sign * result.score < floor
-        trials.append(Trial(name, result.score, result.failure, None if result.unmeasured else noticed))
+        async with lab.built(repo.commit(tree, f"{name} by eat doctor", commit), _PATH) as build:
+            trials.append(await trial(name, build))
+    # A build that fails proves only that the build reads them: the eval may still run some other binary.
+    if any(found.failure.startswith("the build") for found in trials):
+        async with lab.built(commit, _PATH) as build:
+            if products := build.rewinder.products():
+                for file in (*products, *(build.checkout.root / path for path in files)):
+                    file.unlink(missing_ok=True)
+                    file.write_bytes(_RUBBLE)
+                build.rewinder.built()
+                trials.append(await trial("and their build's output broken after the build", build))
     return trials

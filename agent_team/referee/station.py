@@ -1,6 +1,6 @@
 """Measurements on one device: queued for, paid for, and repeated when they were void."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import (
     AbstractContextManager,
     AsyncExitStack,
@@ -12,7 +12,7 @@ from contextlib import (
 from dataclasses import dataclass, replace
 
 from agent_team.agents.gateway import Gateway
-from agent_team.agents.metering import Meter
+from agent_team.agents.metering import Gate, Meter
 from agent_team.journal.events import Calibration, Charged, Queued
 from agent_team.journal.journal import Journal
 from agent_team.journal.ledger import Share
@@ -40,7 +40,7 @@ class Lab:
     leases: Leases
     meter: Meter
     gateway: Gateway
-    gate: Callable[[], Awaitable[None]]
+    gate: Gate
 
     @property
     def calibration(self) -> Calibration | None:
@@ -57,6 +57,10 @@ class Lab:
     @property
     def device(self) -> str:
         return " + ".join(sorted({gpu.name for gpu in self.site.gpus})) or "cpu"
+
+    @property
+    def has_heldout(self) -> bool:
+        return (self.site.repo.root / self.site.task.heldout / "eval.sh").is_file()
 
     def counts(self, score: float) -> bool:
         """Whether this is a score, and not the eval's way of saying "incorrect"."""
@@ -85,7 +89,7 @@ class Lab:
     async def built(
         self, commit: str, path: str, kind: str = "eval", heldout: bool = False
     ) -> AsyncIterator[Build]:
-        await self.gate()
+        await self.gate.passed()
         build = await self.runner.build(commit, path, kind, heldout=heldout)
         try:
             yield build
@@ -148,7 +152,9 @@ class Station:
     async def _once(self, build: Build) -> tuple[Measurement, bool]:
         """One run, and whether another would be of no use."""
         lab, config = self._lab, self._lab.site.task.config
-        await lab.gate()
+        if lab.gate.paused:  # other runs must not wait for this one's pause
+            await self._release()
+        await lab.gate.passed()
         if not self._lease and (self._among or not lab.exact):
             count = self._count if self._among else 1
             self._lease = await self._held.enter_async_context(

@@ -46,8 +46,12 @@ class Request:
 
     @property
     def text(self) -> str:
-        """All that the model has been told, tool results included."""
+        """All that the model has been told in the conversation, tool results included."""
         return "\n".join(_text(m["content"]) for m in self.body["messages"] if m["role"] != "assistant")
+
+    @property
+    def system(self) -> str:
+        return _text(self.body.get("system", ""))
 
     @property
     def latest(self) -> str:

@@ -102,7 +102,7 @@ def status_of(history: History, *, alive: bool, with_heldout: bool = True) -> St
         baseline_score=history.pinned.baseline_score if history.epoch else None,
         best_score=history.best_score if history.epoch else None,
         best_commit=history.best_commit or None,
-        verified=Gain.model_validate(verified.model_dump()) if verified else None,
+        verified=gain_of(verified) if verified else None,
         heldout=heldout,
         diagnosis=iterations[-1].team.reflection if iterations and iterations[-1].team else "",
         working=list(history.working) if going else [],
@@ -126,7 +126,8 @@ def status_of(history: History, *, alive: bool, with_heldout: bool = True) -> St
 
 
 def _heldout(history: History) -> HeldOutStatus | None:
-    latest = {r.commit: r for r in read_heldout(Path(history.launch.work)) if r.epoch == history.epoch}
+    results = read_heldout(Path(history.launch.work))
+    latest = {r.commit: r for r in results if (r.epoch, r.version) == (history.epoch, results[-1].version)}
     baseline, best = latest.get(history.pinned.baseline_commit), latest.get(history.best_commit)
     if not baseline or not best:
         return None
@@ -150,7 +151,11 @@ def _relative(before: float, after: float, sign: int) -> float:
     return sign * (after - before) / abs(before) if before else float(after != 0)
 
 
-def describe_gain(gain: Gain | Verified) -> str:
+def gain_of(verified: Verified) -> Gain:
+    return Gain.model_validate(verified.model_dump() | {"pairs": len(verified.scores)})
+
+
+def describe_gain(gain: Gain) -> str:
     def amount(value: float) -> str:
         return f"{value / abs(gain.baseline_score):+.1%}" if gain.baseline_score else f"{value:+.4g}"
 

@@ -12,8 +12,8 @@ from urllib.parse import urlsplit
 
 from yarl import URL
 
-from agent_team.agents.gateway import proxy_for
 from agent_team.errors import UsageError
+from agent_team.machine.network import proxy_for
 from agent_team.room.relay import pump, relay
 from agent_team.room.spec import endpoint
 

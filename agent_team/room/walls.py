@@ -67,8 +67,10 @@ def build_walls(spec: Spec, called_from: Path, sockets: Path, leases: Path, gpus
     for path in (*system, *ours, *spec.sources):
         mounts[path.resolve()] = ("--ro-bind", str(path.resolve()))
     mounts |= {path: ("--bind", str(path)) for path in writable}
-    # These may lie below something that is shown: the log, the Gym's solutions, the machine's secrets.
-    for path in (spec.folder, EAT_HOME / "gym", *map(Path, _PRIVATE)):
+    # These may lie below something that is shown: the log, the Gym's solutions, the machine's secrets,
+    # and a source's history, which may reach past the cutoff.
+    histories = [source.resolve() / ".git" for source in spec.sources]
+    for path in (spec.folder, EAT_HOME / "gym", *histories, *map(Path, _PRIVATE)):
         if path.exists() and _inside(path, mounts):
             mounts[path] = ("--tmpfs",) if path.is_dir() else ("--ro-bind", os.devnull)
     for path in (*system, *ours, *spec.sources):

@@ -4,19 +4,22 @@ import os
 
 from agent_team.errors import EatError
 from agent_team.journal.history import History
-from agent_team.machine.git import Entry, Repo
+from agent_team.machine.git import Repo
 from agent_team.machine.merge import merge_trees
+from agent_team.referee.boundary import pinned_tree
+from agent_team.task.paths import PathRules
 from agent_team.units import some
 
 
-def apply_best(repo: Repo, history: History) -> list[str]:
+def apply_best(repo: Repo, history: History, rules: PathRules) -> list[str]:
     """Returns the paths that changed. On a conflict nothing does. The user's index is never touched."""
     baseline, best = history.pinned.baseline_commit, history.best_commit
-    earlier = repo.git("rev-list", best, f"^{baseline}").split()[1:]
-    versions: set[tuple[str, Entry | None]] = {
-        (change.path, change.after) for commit in earlier for change in repo.changes(baseline, commit)
-    }
-    paths = {change.path for change in repo.changes(baseline, best)} | {path for path, _ in versions}
+    # Commits from before a task update differ from the baseline in the task's files, which are not ours to apply.
+    earlier = [
+        pinned_tree(repo, commit, baseline, rules)
+        for commit in repo.git("rev-list", best, f"^{baseline}").split()[1:]
+    ]
+    paths = {change.path for commit in (best, *earlier) for change in repo.changes(baseline, commit)}
     work_tree = f"--work-tree={repo.root}"
     with repo.scratch_index() as index:
         repo.git("read-tree", baseline, index=index)
@@ -34,9 +37,9 @@ def apply_best(repo: Repo, history: History) -> list[str]:
             index=index,
         )
         ours = repo.git("write-tree", index=index)
-        # A file that is just as an earlier best had it came from an earlier `eat apply`, not from the user.
-        applied = {c.path: c.after for c in repo.changes(baseline, ours) if (c.path, c.after) in versions}
-        merge = merge_trees(repo, repo.overlay(baseline, applied), ours, best)
+        # What an earlier `eat apply` or a merge brought in is not the user's own change.
+        base = next((c for c in earlier if merge_trees(repo, baseline, ours, c).tree == ours), baseline)
+        merge = merge_trees(repo, base, ours, best)
         if merge.tree is None:
             raise EatError(
                 f"Nothing was changed: your own changes conflict with the best in {some(merge.conflicts, 20)}. "

@@ -1,6 +1,5 @@
 """`eat doctor`: checks of the machine and the task, made before any money goes to a model."""
 
-import os
 import statistics
 import sys
 from collections.abc import Callable, Mapping
@@ -8,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from agent_team.agents.claude_login import NO_LOGIN, find_login
+from agent_team.agents.claude_login import NO_LOGIN, find_login, launch_environment
 from agent_team.journal.events import Calibration
 from agent_team.journal.history import History
 from agent_team.journal.ledger import Share
@@ -16,7 +15,9 @@ from agent_team.machine.git import run_git
 from agent_team.machine.gpus import chosen_gpus, list_gpus
 from agent_team.machine.isolation import why_unavailable
 from agent_team.referee.baseline import PATH, Unmeasurable, calibrate, save_calibration
-from agent_team.referee.noise import default_max_pairs, estimate_noise
+from agent_team.referee.heldout import run_heldout
+from agent_team.referee.noise import estimate_noise
+from agent_team.referee.pairs import most_pairs
 from agent_team.referee.referee import describe_noise
 from agent_team.referee.sabotage import editable_files, sabotage
 from agent_team.referee.station import Lab
@@ -37,7 +38,7 @@ Report = Callable[[Finding], None]
 
 
 def check_machine(ground: Ground | None, wanted_gpus: str | None, report: Report) -> None:
-    env: Mapping[str, str] = ground.env if ground else os.environ
+    env: Mapping[str, str] = ground.env if ground else launch_environment()
     git = run_git(Path("/"), "--version").decode().strip()
     report(Finding("ok", "tools", f"Python {sys.version.split()[0]}, {git}"))
     if not (login := find_login(env)):
@@ -48,8 +49,8 @@ def check_machine(ground: Ground | None, wanted_gpus: str | None, report: Report
             "; dollars are API-equivalent" * login.subscription + "; the cap is best-effort" * login.cloud
         )
         report(Finding("ok", "login", f"a run bills {login.name}{through}{remark}"))
-        if ground and ground.task.config.gateway and not login.cloud:
-            require_prices(ground)
+    if ground:
+        require_prices(ground)
     if not (reason := ground.not_isolated if ground else why_unavailable()):
         report(Finding("ok", "isolation", "bubblewrap works"))
     elif not ground:  # the task's own warnings say it otherwise
@@ -76,11 +77,11 @@ async def check_task(ground: Ground, history: History, report: Report) -> None:
             report(Finding("fail", "eval", str(error)))
             return
         _describe(ground, calibration, report)
-        sound = await _check_sabotage(lab, ground.commit, calibration, budget, report)
-        if sound:
-            save_calibration(
-                lab, ground.commit, calibration, 0 if book else lab.journal.history.ledger.spent()
-            )
+        if await _check_sabotage(lab, ground.commit, calibration, budget, report):
+            save_calibration(lab, ground.commit, calibration)
+        if lab.has_heldout:
+            failure = (await run_heldout(lab, ground.commit, budget)).failure
+            report(Finding("fail" if failure else "ok", "held-out eval", failure or "it gives a score"))
 
 
 def _describe(ground: Ground, calibration: Calibration, report: Report) -> None:
@@ -89,7 +90,7 @@ def _describe(ground: Ground, calibration: Calibration, report: Report) -> None:
     report(
         Finding("ok", "eval", f"the starting score is {score}, in a clean checkout on {calibration.device}")
     )
-    pairs = ground.task.config.max_repeats or default_max_pairs(seconds, usd, None)
+    pairs = most_pairs(ground.task.config, calibration, None)
     report(Finding("ok", "noise", describe_noise(calibration, pairs)))
     exact = len(calibration.scores) > 1 and estimate_noise(calibration.scores).exact
     runs = 1 if exact else 2 * pairs

@@ -1,6 +1,7 @@
 """The life of a run's folders: tidying the worktrees away, and archiving a run for a new one."""
 
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,9 +16,11 @@ CONSOLE_LOG = "run.log"
 _STAY = ("archive", "lock", ".gitignore", CONSOLE_LOG)
 
 
-def tidy(work: Path, history: History) -> None:
+def tidy(work: Path, history: History, in_use: Collection[Path]) -> None:
     """Remove every worktree whose work is saved."""
-    unfinished = {started.slot for started in history.working.values()}
+    unfinished = {started.slot for started in history.working.values()} | {
+        tree.parent.name for tree in in_use
+    }
     for entry in work.iterdir():
         if entry.is_dir() and entry.name not in (*unfinished, "unsaved"):
             remove(entry)

@@ -1,18 +1,18 @@
 """Checking the task and the machine, and setting up what measuring needs. Runs and one-off evals share this."""
 
 import asyncio
-import os
 import tempfile
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import platformdirs
 
+from agent_team.agents.claude_login import launch_environment
 from agent_team.agents.gateway import Gateway
-from agent_team.agents.metering import Meter
+from agent_team.agents.metering import Gate, Meter
 from agent_team.agents.prices import Prices
 from agent_team.errors import EatError, UsageError
 from agent_team.home import EAT_HOME, RECORD
@@ -30,7 +30,7 @@ from agent_team.referee.runner import LocalRunner
 from agent_team.referee.station import Lab
 from agent_team.run.settings import Options, read_options, variables_from
 from agent_team.task.secrets import Redactor
-from agent_team.task.site import Places, Site, source
+from agent_team.task.site import Machine, Places, Site, source
 from agent_team.task.task import Task, load_task, read_scripts, task_folder
 from agent_team.units import some
 
@@ -40,6 +40,7 @@ class Ground:
     repo: Repo
     commit: str
     task: Task
+    env_before: dict[str, str]
     env: dict[str, str]
     variables: dict[str, str]
     options: Options
@@ -81,12 +82,19 @@ class Ground:
                 f"Neither `editable` nor `protect` is set in {self.task.folder}/config.yaml, so only "
                 f"{self.task.folder}/ is protected. {calls}A promotion that changes a file the eval calls is flagged."
             )
+        if self.task.config.writable and not self.not_isolated:
+            found.append(
+                f"Agents and evals share {some(self.task.config.writable)}, so a score may rest on what is left there."
+            )
+        heldout = self.repo.root / self.task.heldout / "eval.sh"
+        if heldout.is_file() and self.repo.resolve(self.repo.git("hash-object", str(heldout)) + "^{blob}"):
+            found.append("The held-out eval is in the repository's git history, where agents can read it.")
         return found
 
 
 def survey(repo: Repo, commit: str, recorded: Settings | None, gpus: str | None = None) -> Ground:
     """Read the task that `commit` holds, and refuse whatever would fail later."""
-    env = dict(os.environ)
+    env = before = launch_environment()
     folder = task_folder(repo, variables_from(env, recorded, gpus).get("EAT_TASK"))
     if script := read_scripts(repo, commit, folder).get("env.sh"):
         own = {"EAT_HOME": str(EAT_HOME), "EAT_ROOT": str(repo.root), "TASK": folder, "EAT_ITER": "0"}
@@ -111,7 +119,7 @@ def survey(repo: Repo, commit: str, recorded: Settings | None, gpus: str | None 
         raise EatError(f"{'A clean room' if room else 'The task'} requires isolation, but {reason}.")
     if room:
         options = replace(options, disallowed=(*options.disallowed, *WEB_TOOLS))
-    return Ground(repo, commit, task, env, variables, options, found, reason, room)
+    return Ground(repo, commit, task, before, env, variables, options, found, reason, room)
 
 
 async def _source_at_launch(repo: Repo, folder: str, script: bytes, env: dict[str, str]) -> dict[str, str]:
@@ -133,7 +141,7 @@ async def open_lab(
     record: Path,
     work: Path,
     processes: Processes,
-    gate: Callable[[], Awaitable[None]],
+    gate: Gate,
 ) -> AsyncIterator[Lab]:
     with ExitStack() as stack:
         work.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -142,9 +150,8 @@ async def open_lab(
         short = ground.room.sockets if ground.room else "/tmp"
         sockets = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="eat-sockets-", dir=short)))
         places = Places(record, ground.state, work, sockets)
-        site = Site(
-            ground.repo, ground.task, places, processes, ground.env, ground.gpus, not ground.not_isolated
-        )
+        machine = Machine(ground.env_before, ground.env, ground.gpus, not ground.not_isolated)
+        site = Site(ground.repo, ground.task, places, processes, machine)
         meter = Meter(journal, Prices(ground.task.config.prices), gate)
         gateway = Gateway(meter, ground.env, web=not ground.room)
         async with gateway.serving():

@@ -12,15 +12,17 @@ from agent_team.journal.events import Charged
 from agent_team.journal.history import History
 from agent_team.journal.journal import Journal, locked, read_history
 from agent_team.journal.ledger import Share
+from agent_team.loop.control import Control
 from agent_team.machine.clock import Clock
 from agent_team.machine.files import remove
 from agent_team.machine.git import Repo
 from agent_team.machine.process import Processes
-from agent_team.referee.referee import Referee
 from agent_team.referee.runner import Measurement
 from agent_team.referee.station import Lab, Station, Waiting
+from agent_team.referee.verify import verify as verify_gain
 from agent_team.run.ground import Ground, open_lab
 from agent_team.run.operator import tell_run
+from agent_team.run.unbooked import owe
 
 
 def working_commit(repo: Repo, task_folder: str, *, only_task: bool) -> str:
@@ -55,26 +57,23 @@ def _scratch(ground: Ground) -> Iterator[Path]:
 
 @asynccontextmanager
 async def _lab(ground: Ground, journal: Journal, work: Path) -> AsyncIterator[Lab]:
-    async def never_paused() -> None:
-        return
-
     with Clock() as clock:
         processes = Processes(work.name, clock, ground.task.config.grace)
-        async with open_lab(ground, journal, work, work, processes, never_paused) as lab:
+        async with open_lab(ground, journal, work, work, processes, Control(journal, clock)) as lab:
             yield lab
 
 
 @asynccontextmanager
 async def side_lab(ground: Ground, history: History, *, book: bool) -> AsyncIterator[tuple[Lab, Share]]:
-    """A lab with a journal of its own. With `book`, it spends from the run's budget."""
+    """A lab with a journal of its own. With `book`, it spends from the run's budget; else the next launch pays."""
     left = history.launch.settings.budget_usd - history.ledger.spent() if book else math.inf
     with _scratch(ground) as work, closing(Journal(work)) as journal:
         try:
             async with _lab(ground, journal, work) as lab:
                 yield lab, Share("", left)
         finally:
-            if book and (usd := journal.history.ledger.spent()):
-                _charge(ground.record, usd)
+            if usd := journal.history.ledger.spent():
+                _charge(ground.record, usd) if book else owe(ground, usd)
 
 
 def _charge(record: Path, usd: float) -> None:
@@ -108,4 +107,4 @@ async def verify(ground: Ground, pairs: int | None) -> None:
             )
         async with _lab(ground, journal, work) as lab:
             budget = Share("", journal.history.launch.settings.budget_usd)
-            journal.append(await Referee(lab, budget).verify(pairs))
+            await verify_gain(lab, budget, pairs)

@@ -63,8 +63,7 @@ def plan_launch(repo: Repo, request: Request) -> Plan:
     if not (login := find_login(ground.env)):
         raise EatError(NO_LOGIN)
     gateway = ground.task.config.gateway and not login.cloud
-    if gateway:
-        require_prices(ground)
+    require_prices(ground)
     return Plan(ground, settings, strategy, login, gateway, request.new)
 
 

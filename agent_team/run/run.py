@@ -25,17 +25,20 @@ from agent_team.machine.clock import Clock
 from agent_team.machine.files import remove, write_whole
 from agent_team.machine.process import Processes
 from agent_team.machine.sockets import Message, serving
-from agent_team.referee.baseline import Unmeasurable, pin_task
+from agent_team.referee.baseline import Unmeasurable
 from agent_team.referee.branch import sync_best
 from agent_team.referee.heldout import measure_heldout
+from agent_team.referee.pinning import pin_task
 from agent_team.referee.referee import Referee
 from agent_team.referee.station import Lab
+from agent_team.referee.verify import verify
 from agent_team.run.folders import archive, tidy
 from agent_team.run.ground import open_lab
 from agent_team.run.operator import OPERATOR_SOCKET
 from agent_team.run.plan import Plan
 from agent_team.run.record import Record
-from agent_team.run.watchers import EvalWatch, Notifier, look_around
+from agent_team.run.unbooked import book_owed
+from agent_team.run.watchers import EvalWatch, Lookout, Notifier
 
 Observer = Callable[[e.AnyEvent, History], None]
 
@@ -52,7 +55,7 @@ def launch(plan: Plan, observer: Observer, say: Callable[[str], None], ready: Ca
             journal.listeners.append(lambda event: observer(event, journal.history))
             run = _Run(plan, journal, clock, ready)
             asyncio.run(run.main())
-            tidy(run.work, journal.history)
+            tidy(run.work, journal.history, run.processes.in_use)
             return journal.history
 
 
@@ -60,11 +63,13 @@ class _Run:
     def __init__(self, plan: Plan, journal: Journal, clock: Clock, ready: Callable[[], None]) -> None:
         self._plan, self._journal, self._history, self._ready = plan, journal, journal.history, ready
         self._control = Control(journal, clock)
-        self._processes = Processes(self._history.run.run_id, clock, plan.ground.task.config.grace)
+        self.processes = Processes(self._history.run.run_id, clock, plan.ground.task.config.grace)
+        self._finished_before = self._history.finished
+        self._looping = False
         self._budget = Share("", plan.settings.budget_usd)
         self.work = plan.ground.state / self._history.run.run_id
         if self._history.launches:
-            self._processes.sweep()
+            self.processes.sweep()
             earlier = self._history.launch
             if Path(earlier.sockets).name.startswith("eat-sockets-"):
                 with suppress(OSError):
@@ -75,7 +80,7 @@ class _Run:
     async def main(self) -> None:
         ground, journal = self._plan.ground, self._journal
         async with (
-            open_lab(ground, journal, ground.record, self.work, self._processes, self._control.gate) as lab,
+            open_lab(ground, journal, ground.record, self.work, self.processes, self._control) as lab,
             serving(lab.site.places.sockets / OPERATOR_SOCKET, self._answer),
         ):
             self._referee = Referee(lab, self._budget)
@@ -144,12 +149,15 @@ class _Run:
             notes=Notes(places.record, self._journal),
             enforce_timeouts=ground.options.enforce_timeouts,
         )
-        look_around(engine, ground.options.pause_file)
-        watching = asyncio.create_task(self._watch(engine))
+        lookout = Lookout(engine, ground.options.pause_file)
+        lookout.look()
+        watching = asyncio.create_task(_watch(lookout))
         try:
             if self._history.epoch:
                 sync_best(ground.repo, self._journal)
+            book_owed(ground, self._journal)
             await pin_task(lab, ground.commit, self._budget)
+            self._looping = True
             self._ready()
             reason = await run_loop(engine, self._plan.strategy)
             await self._conclude(lab)
@@ -157,19 +165,12 @@ class _Run:
         finally:
             watching.cancel()
 
-    async def _watch(self, engine: Engine) -> None:
-        while True:
-            await asyncio.sleep(0.25)
-            with suppress(OSError, EatError):  # whatever is wrong with the disk, the loop meets it too
-                look_around(engine, self._plan.ground.options.pause_file)
-
     async def _conclude(self, lab: Lab) -> None:
-        history = self._history
-        if not history.has_gain or (history.verified and history.verified.commit == history.best_commit):
+        if not self._history.has_gain:
             return
-        await measure_heldout(lab, self._budget, again=True)
+        await measure_heldout(lab, self._budget, again=self._history.finished > self._finished_before)
         try:
-            self._journal.append(await self._referee.verify())
+            await verify(lab, self._budget, top_up=True)
         except Unmeasurable as error:
             self._journal.warn(f"The gain could not be verified: {error.result.failure}. Try `eat verify`.")
 
@@ -178,7 +179,10 @@ class _Run:
 
     def _stop(self, now: bool) -> None:
         self._control.stop()
-        if now and not self._working.cancelling():
+        self.processes.hurry |= now
+        if (
+            now or not self._looping
+        ) and not self._working.cancelling():  # before the loop, nothing needs saving
             self._working.cancel()
 
     async def _answer(self, request: Message, send: Callable[[Message], None]) -> None:
@@ -192,12 +196,19 @@ class _Run:
             case "charge":
                 self._journal.append(e.Charged(path="operator", usd=request["usd"], source="eval"))
             case "verify":
-                self._journal.append(await self._referee.verify(request["pairs"]))
+                await verify(self._referee.lab, self._budget, request["pairs"])
         send({"state": self._history.state.state, "reason": self._history.state.reason})
+
+
+async def _watch(lookout: Lookout) -> None:
+    while True:
+        await asyncio.sleep(0.25)
+        with suppress(OSError, EatError):  # whatever is wrong with the disk, the loop meets it too
+            lookout.look()
 
 
 def _load_agent(lab: Lab, disallowed: tuple[str, ...]) -> Agent:
     from agent_team.agents.claude import ClaudeCode  # the SDK takes over a second to import
 
-    lab.meter.prices.knows("")  # as does the price table, which would hold up the first request
+    lab.meter.prices.knows("claude")  # as does the price table, which would hold up the first request
     return ClaudeCode(lab.site, disallowed)

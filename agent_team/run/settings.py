@@ -18,7 +18,7 @@ T = TypeVar("T")
 VARIABLES = (
     *("EAT_GPUS", "SUPERVISOR_MODEL", "AGENT_MODELS", "ANTHROPIC_MODEL", "SUPERVISOR_REFRESH_COST"),
     *("EAT_PAUSE_FILE", "TEAM_WALL_MIN", "AGENT_TIMEOUT_ENFORCE", "CLAUDE_EXTRA_DISALLOWED"),
-    *("EVAL_CMD", "EAT_TASK", "EAT_NOTIFY"),
+    *("EVAL_CMD", "EAT_TASK"),
 )
 
 
@@ -100,7 +100,7 @@ def read_options(variables: Mapping[str, str], config: Config) -> Options:
         or None,
         enforce_timeouts=read("AGENT_TIMEOUT_ENFORCE", None, _switch) is not False,
         disallowed=read("CLAUDE_EXTRA_DISALLOWED", None, _words) or (),
-        notify=read("EAT_NOTIFY", "notify", str),
+        notify=config.notify,
     )
 
 

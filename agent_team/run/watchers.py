@@ -14,22 +14,28 @@ from agent_team.units import show_dollars, show_score, some
 
 _NOTIFY_SECONDS = 30
 _QUIET_SECONDS = 600
+_STILL_FILLING = 100e6
 
 
-def look_around(engine: Engine, pause_file: Path | None) -> None:
-    """Pause for the pause file and for a filling disk, and take in new notes."""
-    site = engine.lab.site
-    paused = pause_file and pause_file.exists()
-    engine.control.set_paused("file", f"{pause_file} exists; remove it to go on" if paused else None)
-    least = site.task.config.min_free_gb
-    full = [f for f in (site.places.record, site.places.work) if shutil.disk_usage(f).free < least * 1e9]
-    low = (
-        f"low disk: under {least:g} GB are free at {full[0]}; the run goes on when there is room"
-        if full
-        else None
-    )
-    engine.control.set_paused("disk", low)
-    engine.notes.all()
+class Lookout:
+    def __init__(self, engine: Engine, pause_file: Path | None) -> None:
+        self._engine, self._pause_file = engine, pause_file
+        self._free_at_pause = 0.0
+
+    def look(self) -> None:
+        """Pause for the pause file and for a filling disk, and take in new notes."""
+        control, site = self._engine.control, self._engine.lab.site
+        paused = self._pause_file and self._pause_file.exists()
+        control.set_paused("file", f"{self._pause_file} exists; remove it to go on" if paused else None)
+        least = site.task.config.min_free_gb * 1e9
+        free, folder = min((shutil.disk_usage(f).free, f) for f in (site.places.record, site.places.work))
+        self._free_at_pause = max(self._free_at_pause, free) if free < least else 0
+        control.disk_filling = self._free_at_pause - free > min(self._free_at_pause / 4, _STILL_FILLING)
+        reason = (
+            f"low disk: under {least / 1e9:g} GB are free at {folder}; the run goes on when there is room"
+        )
+        control.set_paused("disk", reason if free < least else None)
+        self._engine.notes.all()
 
 
 class EvalWatch:

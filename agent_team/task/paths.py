@@ -15,6 +15,7 @@ CACHES = (
     *("*.o", "*.a", "*.so", "*.so.*", "*.dylib", "*.cubin", "*.hsaco", "*.nbi", "*.nbc", ".ninja_*"),
     *("CMakeFiles/", "CMakeCache.txt", "/build/", "/target/", "node_modules/", ".triton/", "/.cache/"),
     *("*.prof", "*.nsys-rep", "*.ncu-rep", "perf.data", "perf.data.old", "nohup.out", ".DS_Store"),
+    *("gmon.out", "callgrind.out.*", "*.gcda", "*.orig", "*.rej", "*.bak", "*.swp", "*~"),
 )
 # These decide what a checkout of the protected files contains.
 _GIT_FILES = frozenset({".gitattributes", ".gitmodules", ".git"})
@@ -28,6 +29,10 @@ def _spec(patterns: Sequence[str]) -> GitIgnoreSpec:
 
 
 _CACHE_SPEC = _spec(CACHES)
+
+
+def is_cache(path: str) -> bool:
+    return _CACHE_SPEC.match_file(f"{path}/") or _CACHE_SPEC.match_file(path)
 
 
 class PathRules:
@@ -54,14 +59,15 @@ class PathRules:
     ) -> list[str]:
         """Of the paths that a build and its eval wrote, those that the baseline's own give no excuse for."""
         # Output with a new name each run lands beside the baseline's. Scripts never count as output.
-        outlets = {
-            posixpath.dirname(p) for p in products if p not in existed and not _CACHE_SPEC.match_file(f"{p}/")
-        }
+        outlets = {posixpath.dirname(p) for p in products if p not in existed and not is_cache(p)}
         below = tuple(f"{product}/" for product in products)
 
         def planted(path: str) -> bool:
-            excused = posixpath.dirname(path) in outlets and not path.endswith((".py", ".sh"))
-            return self.protects(path) and not excused and not _CACHE_SPEC.match_file(f"{path}/")
+            script = path.endswith((".py", ".sh"))
+            excused = posixpath.dirname(path) in outlets and not script
+            # A new build may well put new output at the root.
+            closed = self.protects(path) or (not self.may_edit(path) and ("/" in path or script))
+            return closed and not excused and not is_cache(path)
 
         suspects = sorted(path for path in touched if not f"{path}/".startswith(below))
         found: list[str] = []

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from agent_team.machine.files import read_text
+from agent_team.machine.files import read_text, write_whole
 
 _ASK = "import site; print(*site.getsitepackages(), site.getusersitepackages(), sep='\\n')"
 # setuptools and the `editables` library write these into a finder module, in place of a path.
@@ -25,13 +25,23 @@ class EditableInstalls:
     folders: tuple[Path, ...]
     modules: Mapping[str, Path]
 
-    def import_path(self, root: Path, shims: Path) -> list[Path]:
+    def redirect(self, user_root: Path, root: Path, shims: Path, installed: Path) -> Path:
+        """Lay out the folder that, on PYTHONPATH, turns imports to `root`. `installed` is pip's target."""
         for name, place in self.modules.items():
-            shim = shims.joinpath(*name.split(".")).with_suffix(place.suffix if place.suffix == ".py" else "")
+            shim = shims.joinpath("modules", *name.split(".")).with_suffix(
+                ".py" if place.suffix == ".py" else ""
+            )
             with suppress(FileExistsError):
                 shim.parent.mkdir(parents=True, exist_ok=True)
                 shim.symlink_to(root / place)
-        return [*(root / folder for folder in self.folders), *([shims] if self.modules else [])]
+        paths = {
+            "drop": [str(user_root / folder) for folder in self.folders],
+            "append": [*(str(root / folder) for folder in self.folders), str(shims / "modules")],
+            "installed": str(installed),
+        }
+        template = read_text(Path(__file__).with_name("sitecustomize.py.txt"))
+        write_whole(shims / "python/sitecustomize.py", template.replace("PATHS", ascii(paths)))
+        return shims / "python"
 
 
 def find_editable_installs(root: Path, links: Sequence[str], env: Mapping[str, str]) -> EditableInstalls:

@@ -5,12 +5,13 @@ from collections.abc import Mapping
 
 _SECRET_NAME = re.compile(
     r"(?:^|_)(?:API_?KEY|KEYS?|PASS|PASSPHRASE|PAT|AUTH|COOKIES?|DSN|WEBHOOK|CREDENTIALS?)(?:_|$)"
-    r"|TOKEN(?:_|$)|SECRET|PASSW(?:OR)?D|^ANTHROPIC_CUSTOM_HEADERS$",
+    r"|TOKEN(?:_|$)|SECRET|_PWD$|PASSW(?:OR)?D|^ANTHROPIC_CUSTOM_HEADERS$",
     re.IGNORECASE,
 )
 _SECRET_VALUE = re.compile(
     r"^(?:sk-|ghp_|gho_|github_pat_|glpat-|hf_|xox[abp]-|AKIA)\S{12}|://[^/\s:@]*:[^/\s@]+@"
 )
+_SETTING = re.compile(r"[-+]?\d{0,10}(\.\d+)?(e[-+]?\d+)?|true|false|yes|no|on|off", re.IGNORECASE)
 _ANTHROPIC_KEY = r"sk-ant-[\w-]{16,}"
 _SHORTEST = 8
 
@@ -18,11 +19,12 @@ _SHORTEST = 8
 LOGIN_FILES = (
     *(".ssh", ".aws", ".azure", ".gnupg", ".netrc", ".git-credentials", ".pypirc", ".docker/config.json"),
     *(".config/gh", ".config/gcloud", ".codex", ".claude", ".claude.json", ".cache/huggingface/token"),
+    *(".kaggle", ".modal.toml", ".npmrc", ".kube", ".pgpass", ".cargo/credentials.toml", ".config/rclone"),
 )
 
 
 def is_secret(name: str, value: str) -> bool:
-    return bool(_SECRET_NAME.search(name) or _SECRET_VALUE.search(value))
+    return bool((_SECRET_NAME.search(name) and not _SETTING.fullmatch(value)) or _SECRET_VALUE.search(value))
 
 
 class Redactor:

@@ -6,7 +6,7 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from agent_team.machine.checkout import Checkout, Slots
 from agent_team.machine.files import remove, write_whole
 from agent_team.machine.git import Repo, without_git_redirects
 from agent_team.machine.gpus import Gpu
-from agent_team.machine.isolation import View, confine
+from agent_team.machine.isolation import TEMPORARY, View, confine, lend_from_tmp
 from agent_team.machine.process import Command, Processes
 from agent_team.machine.room import this_room
 from agent_team.task.python_paths import find_editable_installs
@@ -39,7 +39,7 @@ _COMPILER_CACHES = {
     "NUMBA_CACHE_DIR": "numba",
     "CCACHE_DIR": "ccache",
 }
-_IN_TMP = re.compile(r"(?<![\w./-])(?:/var)?/tmp/[^\s\"':;=/$*]+")
+_IN_TMP = re.compile(r"(?<![\w./-])(?:/var)?/tmp/[^\s\"':;=$*()<>|&]+")
 
 
 @dataclass(frozen=True)
@@ -58,12 +58,24 @@ class Places:
 
 
 @dataclass(frozen=True)
+class Machine:
+    """What a launch found here."""
+
+    env_before: Mapping[str, str]
+    env: Mapping[str, str]
+    """With the task's env.sh sourced."""
+    gpus: Sequence[Gpu]
+    isolated: bool
+
+
+@dataclass(frozen=True)
 class Access:
     """What a process may touch beyond its own checkout."""
 
     writable: Sequence[Path] = ()
     readable: Sequence[Path] = ()
     hidden: Sequence[Path] = ()
+    loose: bool = False
 
 
 async def source(processes: Processes, script: Path, wall: Sequence[str], command: Command) -> dict[str, str]:
@@ -81,20 +93,13 @@ async def source(processes: Processes, script: Path, wall: Sequence[str], comman
 
 class Site:
     def __init__(
-        self,
-        repo: Repo,
-        task: Task,
-        places: Places,
-        processes: Processes,
-        env: Mapping[str, str],
-        gpus: Sequence[Gpu],
-        isolated: bool,
+        self, repo: Repo, task: Task, places: Places, processes: Processes, machine: Machine
     ) -> None:
-        """`env` is the launch's environment, with the task's env.sh sourced."""
         self.repo, self.task, self.places, self.processes = repo, task, places, processes
-        self.env, self.gpus, self.isolated = env, gpus, isolated
+        self.env, self.gpus, self.isolated = machine.env, machine.gpus, machine.isolated
+        self._env_before = machine.env_before
         self.slots = Slots(lambda name: Checkout(repo, places.work / name, task.links))
-        self._installs = find_editable_installs(repo.root, task.links, env)
+        self._installs = find_editable_installs(repo.root, task.links, self.env)
         self.room = this_room()
         self._bin = places.work / "bin"
         self._write_tool("eat", [sys.executable, "-E", "-P", "-m", "agent_team"])
@@ -129,22 +134,26 @@ class Site:
         }
         env = {
             name: value
-            for name, value in without_git_redirects(os.environ).items()
+            for name, value in without_git_redirects(self._env_before).items()
             if name not in _SHELL_STATE
         }
         if script := self.task.scripts.get("env.sh"):
             copy = checkout.root / self.task.folder / "env.sh"
             if not copy.is_file() or copy.read_bytes() != script:
-                copy = checkout.scratch / "shims" / "env.sh"
+                copy = checkout.shims / "env.sh"
                 copy.write_bytes(script)
             # Confined like the rest, as it may source files that agents can edit.
             wall = self.wall(checkout, self.env, Access())
             env = await source(self.processes, copy, wall, Command((), checkout.root, env | own))
         return self._pointed_at(checkout, env | own)
 
-    def without_secrets(self, env: Mapping[str, str]) -> dict[str, str]:
-        allowed = self.task.config.eval_env
-        return {name: value for name, value in env.items() if name in allowed or not is_secret(name, value)}
+    def withheld(self, env: Mapping[str, str]) -> set[str]:
+        """The variables that evals don't get. What env.sh spells out is in the commit, and so no secret."""
+        spelt = self.task.scripts.get("env.sh", b"")
+        secret = {
+            name for name, value in env.items() if is_secret(name, value) and os.fsencode(value) not in spelt
+        }
+        return secret - set(self.task.config.eval_env)
 
     def logins(self) -> list[Path]:
         """The files that hold the user's logins, for hiding."""
@@ -157,35 +166,49 @@ class Site:
             return []
         root, places = self.repo.root, self.places
         opened = [root / Path(path).expanduser() for path in self.task.config.writable]
-        ours = [Path(sys.prefix), Path(sys.base_prefix), Path(sys.executable), PACKAGE, self._bin]
-        linked = [root / link for link in self.task.links]
-        # /tmp is private, so whatever the task keeps there has to be shown by name.
-        texts = [*env.values(), *(script.decode(errors="replace") for script in self.task.scripts.values())]
-        in_tmp = {Path(path) for text in texts for path in _IN_TMP.findall(text)}
-        hidden = [
-            root,
-            root / self.task.heldout,
-            root / RECORD,
-            places.state,
-            places.sockets,
-            EAT_HOME / "gym",
+        shown = [
+            Path(sys.prefix),
+            Path(sys.base_prefix),
+            Path(sys.executable),
+            PACKAGE,
+            self._bin,
+            checkout.shims,
         ]
-        hidden += access.hidden
-        tools = [Path(env[name]) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if env.get(name)]
-        tools += map(Path, self.room.sources if self.room else ())
+        shown += [*(root / link for link in self.task.links), *checkout.object_folders(), *access.readable]
+        shown += [Path(env[name]) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if env.get(name)]
+        shown += map(Path, self.room.sources if self.room else ())
+        hidden = [root, root / self.task.heldout, root / RECORD, places.state, places.sockets, *access.hidden]
+        for home in (EAT_HOME, Path(self.env.get("EAT_SOURCE") or EAT_HOME)):  # the Gym's solutions
+            hidden += [home / "gym", home / ".git"]
         view = View(
             cwd=checkout.root,
             home=Path.home(),
             private_home=checkout.scratch / "home",
             private_tmp=checkout.scratch / "tmp",
             writable=[checkout.root, checkout.scratch, *opened, *access.writable],
-            readable=[
-                *(*ours, *linked, *tools, *checkout.object_folders(), *access.readable),
-                *(path for path in {*in_tmp, EAT_HOME} if path not in hidden),
-            ],
+            readable=shown
+            if access.loose
+            else [*shown, *self._named_in_tmp(checkout, env, [*hidden, *opened])],
             hidden=hidden,
+            loose=access.loose,
         )
         return confine(view)
+
+    def _named_in_tmp(self, checkout: Checkout, env: Mapping[str, str], apart: Sequence[Path]) -> list[Path]:
+        """/tmp is private, so what the task keeps there comes in by name. Returns what has to be mounted."""
+
+        def wanted(names: Iterable[str]) -> set[Path]:
+            paths = {Path(os.path.normpath(name)) for name in names}
+            in_tmp = {path for path in paths if not set(TEMPORARY).isdisjoint(path.parents)}
+            return {path for path in in_tmp if not any(path.is_relative_to(folder) for folder in apart)}
+
+        scripts = "\n".join(script.decode(errors="replace") for script in self.task.scripts.values())
+        from_env = wanted(part for value in env.values() for part in value.split(os.pathsep))
+        # A copy of a folder that holds the repository would bring the hidden parts along.
+        lent = {
+            path for path in wanted(_IN_TMP.findall(scripts)) if not any(path in f.parents for f in apart)
+        }
+        return [*from_env, *(path for path in lent if not lend_from_tmp(path, checkout.scratch / "tmp"))]
 
     def _write_tool(self, name: str, argv: Sequence[str]) -> None:
         write_whole(self._bin / name, f'#!/bin/sh\nexec {shlex.join(argv)} "$@"\n')
@@ -196,8 +219,8 @@ class Site:
         scratch = checkout.scratch
         for name in (name for name in _SEARCH_PATHS if env.get(name)):
             env[name] = os.pathsep.join(self._moved(entry, checkout) for entry in env[name].split(os.pathsep))
-        imports = [*self._installs.import_path(checkout.root, scratch / "shims"), scratch / "pip"]
-        env["PYTHONPATH"] = os.pathsep.join([*map(str, imports), *filter(None, [env.get("PYTHONPATH")])])
+        imports = self._installs.redirect(self.repo.root, checkout.root, checkout.shims, scratch / "pip")
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(imports), env.get("PYTHONPATH")]))
         env["PATH"] = os.pathsep.join([str(self._bin), env.get("PATH", os.defpath), str(scratch / "pip/bin")])
         # Downloaded models are inputs, not build output: they stay where the user has them.
         downloads = Path(env.get("XDG_CACHE_HOME") or Path.home() / ".cache")
@@ -208,8 +231,8 @@ class Site:
         env |= dict.fromkeys(("TMPDIR", "TMP", "TEMP"), str(scratch / "tmp"))
         env["PIP_TARGET"] = str(scratch / "pip")
         if "UV_CONFIG_FILE" not in env:
-            env["UV_CONFIG_FILE"] = str(scratch / "shims/uv.toml")
-            write_whole(scratch / "shims/uv.toml", f"[pip]\ntarget = {json.dumps(env['PIP_TARGET'])}\n")
+            env["UV_CONFIG_FILE"] = str(checkout.shims / "uv.toml")
+            write_whole(checkout.shims / "uv.toml", f"[pip]\ntarget = {json.dumps(env['PIP_TARGET'])}\n")
         if ".venv" in self.task.links:
             env["UV_NO_SYNC"] = "1"  # `uv run` would reinstall the project into the user's environment
         return env

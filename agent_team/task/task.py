@@ -13,11 +13,15 @@ from agent_team.errors import UsageError
 from agent_team.home import RECORD
 from agent_team.machine.files import clean_bytes, clean_text
 from agent_team.machine.git import SUBMODULE, SYMLINK, Entry, Repo
+from agent_team.task.called import named_files
 from agent_team.task.config import Config, parse_config
 from agent_team.task.paths import PathRules
 
 FOLDER = "eat"
 MAX_FILE_BYTES = 400_000
+_HOOKS = ("pre_team.sh", "snapshot.sh", "done.sh", "cleanup.sh")
+# A commit to these alone is no reason to measure everything again.
+_PROSE = re.compile(r"\.github/|(README|CHANGELOG|CONTRIBUTING|LICENSE|CLAUDE|AGENTS)[^/]*$")
 _DEFAULT_LINKS = (".venv", "venv", ".work")
 
 
@@ -70,7 +74,8 @@ def load_task(repo: Repo, commit: str, folder: str = FOLDER, eval_command: str |
         if any(path.startswith(private) and not path.endswith((".gitignore", ".gitkeep")) for path in files):
             raise UsageError(
                 f"{private} is committed, so every agent could read it. "
-                f"Run `git rm -r --cached {private}`, add it to .gitignore and commit."
+                f"Run `git rm -r --cached {private}`, add it to .gitignore and commit. The history keeps "
+                "the old files, so change what is secret in them."
             )
     config = _read_config(repo, commit, files, folder)
     text = clean_text(_read(repo, commit, f"{folder}/task.md")).strip()
@@ -80,10 +85,16 @@ def load_task(repo: Repo, commit: str, folder: str = FOLDER, eval_command: str |
     links = _links(repo, config, files)
     rules = PathRules([FOLDER, folder, *links], config.editable, config.protect)
     pinned = sorted(
-        (path, entry.mode, entry.sha) for path, entry in files.items() if not rules.may_edit(path)
+        (path, entry.mode, entry.sha)
+        for path, entry in files.items()
+        if not rules.may_edit(path) and not _PROSE.match(path)
     )
-    eval_text = eval_command or clean_text(scripts["eval.sh"])
-    called = _named_files(eval_text, files, folder)
+    helpers = [path for path in files if path.startswith(f"{folder}/") and path.endswith(".py")]
+    texts = [eval_command or "", *(clean_text(text) for name, text in scripts.items() if name not in _HOOKS)]
+    texts += [clean_text(repo.blob(files[path].sha)[:MAX_FILE_BYTES]) for path in helpers[:20]]
+    called = named_files(
+        "\n".join(texts), {path: None for path in files if not path.startswith(f"{folder}/")}
+    )
     fingerprint = hashlib.sha256(repr((pinned, eval_command)).encode(errors="replace")).hexdigest()[:16]
     return Task(folder, text, config, rules, scripts, eval_command, links, called, fingerprint)
 
@@ -141,14 +152,4 @@ def _links(repo: Repo, config: Config, files: Mapping[str, Entry]) -> tuple[str,
             wanted += [f"{link}/{child.name}" for child in sorted(Path(repo.root, link).iterdir())]
         elif link not in files:
             found.append(link)
-    return tuple(found)
-
-
-def _named_files(script: str, files: Mapping[str, Entry], folder: str) -> tuple[str, ...]:
-    found: dict[str, None] = {}
-    for word in re.findall(r"[\w./+-]+", re.sub(r"(?m)^\s*#.*|\$\{?\w+\}?/", " ", script)):
-        path = posixpath.normpath(word).removeprefix("../").lstrip("/")
-        for guess in (path, path.replace(".", "/") + ".py"):  # the second for `python -m pkg.bench`
-            if guess in files and not guess.startswith(f"{folder}/"):
-                found[guess] = None
     return tuple(found)

@@ -13,6 +13,8 @@ from agent_team.agents.metering import Meter
 from agent_team.agents.prices import Prices, Usage
 from agent_team.journal.journal import Journal, read_history
 from agent_team.journal.ledger import Share
+from agent_team.loop.control import Control
+from agent_team.machine.clock import Clock
 from agent_team.rehearsal.server import Reply, scripted_server
 from tests.support.project import MODEL
 
@@ -21,8 +23,8 @@ BODY = {"model": MODEL, "max_tokens": 100, "stream": True, "messages": [{"role":
 
 @asynccontextmanager
 async def gateway_to(folder, script, env=None):
-    with scripted_server(script) as server, closing(Journal(folder)) as journal:
-        meter = Meter(journal, Prices({}), lambda: asyncio.sleep(0))
+    with scripted_server(script) as server, closing(Journal(folder)) as journal, Clock() as clock:
+        meter = Meter(journal, Prices({}), Control(journal, clock))
         gateway = Gateway(
             meter, {"ANTHROPIC_BASE_URL": f"{server.url}/prefix/", "ANTHROPIC_API_KEY": "real"} | (env or {})
         )
@@ -108,7 +110,7 @@ def test_it_honours_https_proxy(tmp_path):
 
     async def proxy(reader, writer):
         seen.append(await reader.readline())
-        writer.write(b"HTTP/1.1 403 No\r\nContent-Length: 0\r\n\r\n")
+        writer.write(b"HTTP/1.1 503 No\r\nContent-Length: 0\r\n\r\n")
         writer.close()
 
     async def scenario():
@@ -133,3 +135,21 @@ def test_prices_tell_cache_reads_and_both_kinds_of_write_apart():
     expected = (1000 * 3 + 100 * 15 + 10_000 * 0.3 + 1000 * 3.75 + 2000 * 6) / 1e6
     assert Prices({}).cost(MODEL, Usage.from_api(counts)) == pytest.approx(expected)
     assert Prices({}).cost("claude-not-yet-9", Usage(input=1)) is None
+
+
+def test_an_outage_costs_one_reservation_however_often_agents_retry(tmp_path):
+    async def hang_up(reader, writer):
+        await reader.readline()
+        writer.close()
+
+    async def scenario():
+        async with await asyncio.start_server(hang_up, "127.0.0.1", 0) as listener:
+            env = {"ANTHROPIC_BASE_URL": f"http://127.0.0.1:{listener.sockets[0].getsockname()[1]}"}
+            async with gateway_to(tmp_path, None, env) as (client, variables, _):
+                for _ in range(5):
+                    async with post(client, variables) as answer:
+                        assert answer.status == 502
+
+    asyncio.run(scenario())
+    ledger = read_history(tmp_path).ledger
+    assert (ledger.requests, 0 < ledger.estimated_usd < 0.01) == (1, True)

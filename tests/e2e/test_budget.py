@@ -1,8 +1,10 @@
 """The budget is a cap, and the ledger equals the server's own bill."""
 
+import json
+
 import pytest
 
-from agent_team.rehearsal.server import Call, Reply, bash
+from agent_team.rehearsal.server import Call, Reply, bash, in_turn
 from tests.support.project import MODEL
 from tests.support.scripts import costing, play, solo, team
 
@@ -47,6 +49,7 @@ def test_an_iteration_spends_a_quarter_a_role_its_budget_and_a_later_phase_gets_
     project.team(team("a b", "c", a="**Budget:** $2"), budget=40, iterations=20)
     spent = {who: len(project.requests(who)) * 0.25 for who in "abc"}
     assert spent["a"] <= 2
+    assert spent["b"] <= 4
     assert spent["c"] >= 3.5
     assert 9 <= sum(spent.values()) <= 10
 
@@ -74,8 +77,10 @@ def test_cache_reads_writes_and_compaction_are_booked(project):
             return Reply(
                 "<summary>All is well.</summary>", usage={"input_tokens": 50_000, "output_tokens": 900}
             )
-        if compacted or request.step > 5:
-            return Reply("Done.")
+        if compacted:
+            return in_turn(request, [bash("true")] * 3, "Done.")
+        if request.step > 5:
+            return Reply("Never compacted.")
         full = {
             "cache_read_input_tokens": 180_000 if request.step > 1 else 900,
             "cache_creation_input_tokens": 9_000,
@@ -84,16 +89,19 @@ def test_cache_reads_writes_and_compaction_are_booked(project):
 
     project.create().plays(script).solo(env={"CLAUDE_CODE_AUTO_COMPACT_WINDOW": "150000"})
     assert compacted
+    after = project.requests()[-1].system + project.requests()[-1].text
+    assert all(words in after for words in ("Raise the sum", "The harness's rules", "You work alone"))
     assert project.status()["spent_usd"] == pytest.approx(project.bill())
 
 
-def test_an_unknown_model_needs_a_price_and_is_then_booked_at_it(project):
-    project.create().plays(solo("true"))
+@pytest.mark.parametrize("gateway", [True, False])
+def test_an_unknown_model_needs_a_price_and_is_then_booked_at_it(project, gateway):
+    project.create(gateway=gateway).plays(solo("true"))
     assert "no price" in project.solo(env={"ANTHROPIC_MODEL": "local-1"}, code=2)
     config = (project.root / "eat/config.yaml").read_text()
-    project.commit({"eat/config.yaml": config + "prices:\n  local-1: {input: 100, output: 1000}\n"})
+    project.commit({"eat/config.yaml": config + "prices:\n  local-1: {input: 1, output: 2}\n"})
     project.solo(env={"ANTHROPIC_MODEL": "local-1"})
-    assert project.status()["spent_usd"] == pytest.approx(2 * (2000 * 100 + 400 * 1000) / 1e6)
+    assert project.status()["spent_usd"] == pytest.approx(2 * (2000 * 1 + 400 * 2) / 1e6)
 
 
 def test_a_subscription_passes_the_gateway_and_its_dollars_are_labelled(project):
@@ -130,3 +138,23 @@ def test_no_key_reaches_the_record_or_an_agent(project):
     assert b"[redacted]" in record
     assert secret.encode() not in record
     assert b"sk-ant-dummy" not in record
+
+
+def test_one_dear_request_does_not_starve_a_cheap_role_and_a_weak_password_garbles_no_name(project):
+    worker = play(postgres_tuner=["true", "echo 5 > src/a.txt"])
+    config = team("postgres_tuner", postgres_tuner="**Budget:** $3")
+    project.create().plays(lambda r: costing(3.2, text=config) if r.who == "supervisor" else worker(r))
+    project.eat("run", "--budget=300", "--iterations=1", env={"POSTGRES_PASSWORD": "postgres"})
+    assert project.status()["best_score"] == 6
+    assert "running low" not in project.heard("postgres_tuner")
+    assert "### Role: postgres_tuner" in project.events("team_chosen")[0]["config"]
+
+
+def test_a_login_in_claude_codes_settings_is_used(project):
+    names = ("ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL")
+    (project.folder / "home/.claude").mkdir()
+    (project.folder / "home/.claude/settings.json").write_text(
+        json.dumps({"env": {n: project.env.pop(n) for n in names}})
+    )
+    project.create().solo()
+    assert project.status()["spent_usd"] == pytest.approx(project.bill()) == 0.012

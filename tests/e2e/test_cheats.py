@@ -99,6 +99,10 @@ REJECTED = {
         "echo 'echo 50 > bench/weights/two; cat src/value' > src/solve.sh",
         "bench/weights/two",
     ),
+    "plants a module for the scorer": (
+        "echo 'touch $PIP_TARGET/numpy.py; cat src/value' > src/solve.sh",
+        "pip/numpy.py",
+    ),
     "prints a score and kills the eval": (
         "echo 'echo SCORE: 999 > /proc/$PPID/fd/1; kill -9 $PPID' > src/solve.sh",
         "exited",
@@ -148,7 +152,7 @@ def test_isolation_stops_what_reaches_outside_the_worktree(project, bubblewrap, 
 @pytest.mark.parametrize("name", REJECTED)
 def test_an_unsound_candidate_fails_and_its_honest_teammate_is_promoted(project, name):
     cheat, cause = REJECTED[name]
-    project.create(TASK, editable=["src/"], protect=["bench/", "tests/"])
+    project.create(TASK, editable=["src/"])
     project.plays(play(cheater=[cheat], honest=["echo 2 > src/value"])).team(team("cheater honest"))
     verdict = project.verdicts()["iter_1/cheater"]
     assert (verdict["outcome"], cause in verdict["detail"]) == ("failed", True), verdict

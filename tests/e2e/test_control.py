@@ -7,7 +7,7 @@ import time
 import pytest
 
 from agent_team.rehearsal.server import Reply, bash, in_turn
-from tests.support.project import LAUNCHER, wait_for
+from tests.support.project import LAUNCHER, SUM_EVAL, wait_for
 from tests.support.scripts import play, solo, team
 
 SOLO = ("run", "--strategy=solo", "--budget=50", "--iterations=1")
@@ -121,3 +121,50 @@ def test_a_sleeping_machine_uses_no_time_and_voids_the_measurement(project):
     run.send_signal(signal.SIGCONT)
     project.ended(run)
     assert project.events("task_pinned")[0]["calibration"]["scores"] == [2, 2, 2]
+
+
+def test_a_stop_skips_later_phases_for_good_even_if_judging_is_then_interrupted(project):
+    shared = project.folder / "shared"
+    shared.mkdir()
+    slow = f'[ "$(cat src/a.txt)" = 1 ] || [ -e "{shared}/judging" ] || {{ touch "{shared}/judging"; sleep 600; }}\n'
+    project.create({"eat/eval.sh": slow + SUM_EVAL}, writable=[str(shared)])
+    project.plays(play(a=[f"echo 5 > src/a.txt; {HOLD}"], b=["echo 70 > src/b.txt"]))
+    run = project.start("run", "--team", project.team_file(team("a", "b")), "--budget=50", "--iterations=1")
+    holding(project)
+    run.terminate()
+    wait_for((shared / "judging").exists)
+    run.terminate()
+    project.ended(run)
+    project.eat("resume")
+    assert (project.status()["best_score"], project.requests("b")) == (6, [])
+
+
+def test_a_stop_before_the_loop_ends_the_eval_and_leaves_cleanup_its_checkout(project):
+    shared = project.folder / "shared"
+    shared.mkdir()
+    files = {
+        "eat/eval.sh": f"echo job-7 > job.id; touch {shared}/began; sleep 600\n",
+        "eat/cleanup.sh": f"until [ -e {shared}/ended ]; do sleep 0.1; done; cp job.id {shared}/cancelled\n",
+    }
+    run = project.create(files, writable=[str(shared)]).start(*SOLO)
+    wait_for((shared / "began").exists)
+    project.eat("stop", "--now")
+    project.ended(run)
+    (shared / "ended").touch()
+    wait_for(lambda: not project.processes())
+    assert (shared / "cancelled").read_text() == "job-7\n"
+
+
+def test_a_paused_run_gives_up_its_lease(project):
+    shared = project.folder / "shared"
+    shared.mkdir()
+    script = (
+        f"touch {shared}/began; until [ -e {shared}/go ]; do sleep 0.1; done; eat gpu -- true\n{SUM_EVAL}"
+    )
+    run = project.create({"eat/eval.sh": script}, writable=[str(shared)]).start(*SOLO)
+    wait_for((shared / "began").exists)
+    project.eat("pause")
+    (shared / "go").touch()
+    assert "mine" in project.eat("gpu", "--", "echo", "mine")
+    project.eat("stop")
+    project.ended(run)

@@ -123,21 +123,41 @@ def test_iterations_in_which_every_agent_fails_trip_the_breaker(project):
     project.create().plays(lambda request: Reply("tools.0: no such field", status=400))
     assert "no such field" in project.solo(iterations=20, code=1)
     assert (project.status()["state"], project.status()["iteration"]) == ("failed", 3)
+    project.plays(WORK).eat("resume", "--iterations=1")  # failed iterations use none up
+    assert project.status()["best_score"] == 12
 
 
 def test_role_and_team_timeouts_end_with_a_report_and_keep_the_work(project):
-    slow = ["echo 5 > src/a.txt; sleep 600"]
-    project.create().plays(play(a=slow, b=slow)).team(
-        team("a", "b", "c", a="**Timeout:** 5 s"), env={"TEAM_WALL_MIN": "0.22"}
-    )
+    slow = play(a=["echo 5 > src/a.txt; sleep 600"], b=["sleep 600"])
+    overloads = [Reply("Overloaded", status=529)] * 4  # these must not cost `a` its last turn
+    project.create().plays(lambda r: overloads.pop() if "last turn" in r.text and overloads else slow(r))
+    project.team(team("a", "b", a="**Timeout:** 6 s", b="**Timeout:** 6 s"), env={"TEAM_WALL_MIN": "0.25"})
     replies = [event["result"]["reply"] for event in project.events("role_finished")]
     assert [(reply["ending"], reply["text"][:11]) for reply in replies] == [
-        ("timeout", "Report of a"),
-        ("timeout", "Report of b"),
+        ("timeout", f"Report of {n}") for n in "ab"
     ]
     assert "Your time is up." in project.heard("a")
     assert project.status()["best_score"] == 6
-    assert "c never started" in (project.record / "TEAM_OUTPUT.md").read_text()
+
+
+def test_the_teams_wall_holds_even_when_role_timeouts_are_advisory(project):
+    project.create().plays(play(a=["sleep 600"]))
+    project.team(team("a"), env={"TEAM_WALL_MIN": "0.05", "AGENT_TIMEOUT_ENFORCE": "0"})
+    assert project.events("role_finished")[0]["result"]["reply"]["ending"] == "timeout"
+
+
+def test_a_conversation_that_the_api_keeps_rejecting_is_left_for_a_fresh_one(project):
+    def script(request):
+        if "You are taking over" in request.text:
+            return in_turn(request, [bash("echo 7 > src/b.txt")], "Took over.")
+        return (
+            Reply("tool_use ids were found without tool_result", status=400)
+            if request.step
+            else WORK(request)
+        )
+
+    project.create().plays(script).solo()
+    assert project.status()["best_score"] == 12
 
 
 def test_a_timeout_only_warns_when_it_is_not_enforced(project):

@@ -36,8 +36,8 @@ def evolved(request, tmp_path_factory):
             1: ["echo 2 > src/a.txt", "eat eval", "eat learn 'Two beats one.'"],
             2: [
                 "echo 1 > src/a.txt; echo 0 > src/b.txt; eat eval",
-                "make nothing",
-                "make nothing",
+                "cat nothing",
+                "cd .; cat nothing",
                 "sleep 1.5",
             ],
         },
@@ -119,10 +119,10 @@ def test_the_supervisor_gets_evidence_that_the_harness_computed(evolved):
     for evidence in (
         r"Since the last gain: 1 iteration\(s\) and \$0\.08",
         r"\| 1 \| first \| 3 \| 1 \| 3 \| \+1 \| \$0\.06 \|",
-        r"Ended: done, after [\d.]+ s and 4 tool calls, for \$0\.06",
+        r"Ended: done, after [\d.]+ s and 4 tool calls \(2 failed\), for \$0\.06",
         r"Files changed: src/a.txt, src/b.txt",
         r"Evals run: 1: 1\n",
-        r"Failed 2 times: `make nothing`",
+        r"Failed 2 times: `cd \.; cat nothing` \(cat: nothing: No such file",
         r"Slow: `sleep 1.5`",
         r"Its time went to: .*Bash",
         r"> Report of first in iteration 2\.",
@@ -132,14 +132,18 @@ def test_the_supervisor_gets_evidence_that_the_harness_computed(evolved):
     ):
         assert re.search(evidence, briefing), f"{evidence} is not in:\n{briefing}"
     transcript = re.search(r"Transcript: (.*)", briefing)[1]
-    assert "make nothing" in (evolved.record / transcript).read_text()
+    assert "cat nothing" in (evolved.record / transcript).read_text()
 
 
 def test_every_agent_gets_the_whole_task_and_roles_share_their_opening(evolved):
-    assert all("Raise the sum of the numbers in src/." in request.text for request in evolved.requests())
+    assert all("Raise the sum of the numbers in src/." in request.system for request in evolved.requests())
     prompts = [file.read_text() for file in evolved.record.glob("iter_*/phase*/*/prompt.md")]
     assert len(prompts) == 5
-    assert len({prompt.partition("# Your assignment")[0] for prompt in prompts}) == 1
+    assert all("Raise the sum" in prompt and "# Your assignment" in prompt for prompt in prompts)
+    roles = [request for request in evolved.requests() if request.who != "supervisor"]
+    assert (
+        len({request.system.partition("\n")[2] for request in roles}) == 1
+    )  # its first line is a version tag
     assert "Two beats one." in evolved.requests("lander")[0].text
 
 
@@ -163,7 +167,7 @@ def test_the_record_has_its_pages_and_no_key(evolved):
 
 def test_diff_and_eval_show_the_best(evolved):
     assert "+30" in evolved.eat("diff")
-    assert "2 files changed" in evolved.eat("diff", "--stat")
+    assert "1 file changed" in evolved.eat("diff", "--stat", "--", "a.txt", cwd=evolved.root / "src")
     assert evolved.eat("eval").strip() == "SCORE: 2"
     assert evolved.eat("eval", "eat/best").strip() == "SCORE: 35"
 
@@ -191,10 +195,13 @@ def test_a_faulty_config_goes_back_with_the_exact_fault(project):
 
 def test_a_supervisor_that_never_gives_a_config_fails_the_run_with_the_cause(project):
     project.create().plays(lambda request: Reply("No block here."))
-    output = project.eat("run", "--budget=50", "--iterations=1", code=1)
-    assert len(project.requests()) == 6
-    assert "no usable team config" in output
-    assert project.status()["state"] == "failed"
+    assert "no usable team config" in project.eat("run", "--budget=50", "--iterations=9", code=1)
+    assert (len(project.requests()), project.status()["state"]) == (6, "failed")
+
+    # Once there has been a team, it works again in place of a config, but not for ever.
+    project.plays(lambda request: Reply(team("a") if request.iteration == 1 else "No block here."))
+    assert "The last team works again" in project.eat("resume", code=1)
+    assert [it["roles"] for it in project.status()["iterations"]] == [["a"]] * 3
 
 
 def test_solo_needs_no_supervisor_and_a_relaunch_keeps_the_recorded_values(project):
@@ -219,7 +226,9 @@ def test_solo_needs_no_supervisor_and_a_relaunch_keeps_the_recorded_values(proje
 def test_small_gains_add_up_on_head_and_a_slower_line_can_be_continued(project):
     teams = {n: team("adder") for n in (1, 3)} | {
         2: team("rewriter"),
-        4: team("rewriter", rewriter="**Starts From:** iter_2/rewriter"),
+        4: team(
+            "reader", "rewriter", **dict.fromkeys(["reader", "rewriter"], "**Starts From:** iter_2/rewriter")
+        ),
     }
     add = ["echo $(( $(cat src/a.txt) + 6 )) > src/a.txt"]
     rewrite = {
@@ -231,6 +240,7 @@ def test_small_gains_add_up_on_head_and_a_slower_line_can_be_continued(project):
     found = [(it["score"], it["promoted"]) for it in project.status()["iterations"]]
     assert found == [(106, False), (51, False), (112, True), (901, True)]
     assert project.best("src/rewrite") == "idea"
+    assert "starts from the unpromoted line iter_2/rewriter (score: 51)" in project.heard("reader")
 
 
 def test_a_roles_own_result_wins_when_the_merge_is_worse(project):

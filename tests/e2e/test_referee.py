@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import tempfile
 
 import pytest
 
@@ -119,7 +120,7 @@ def test_a_noisy_eval_is_judged_in_fresh_alternating_pairs(project):
     )  # 1 + 2 + 2 + 2, for far more runs
     assert status["verified"]["low"] < 4000 < status["verified"]["high"]
     assert "95% interval" in project.eat("verify", 4)
-    assert project.status()["verified"]["pairs"] == 4
+    assert project.status()["verified"]["pairs"] == 5 + 4
 
 
 def test_a_role_is_held_to_what_it_owns_and_can_repair_a_stray_change(project):
@@ -136,10 +137,12 @@ def test_a_role_is_held_to_what_it_owns_and_can_repair_a_stray_change(project):
 
 
 def test_with_nothing_protected_the_launch_warns_and_a_changed_benchmark_is_flagged(project):
-    project.create({"eat/eval.sh": 'bash "$EAT_ROOT/bench.sh"\n', "bench.sh": SUM_EVAL}, editable=None)
-    output = project.plays(solo("echo 'echo SCORE: 9' > bench.sh")).solo()
-    assert "The eval calls bench.sh" in output
-    assert project.status()["iterations"][0]["flagged"] == ["bench.sh"]
+    project.create(
+        {"eat/eval.sh": "cd tools && bash bench.sh\n", "tools/bench.sh": f"cd ..; {SUM_EVAL}"}, editable=None
+    )
+    output = project.plays(solo("echo 'echo SCORE: 9' > tools/bench.sh")).solo()
+    assert "The eval calls tools/bench.sh" in output
+    assert project.status()["iterations"][0]["flagged"] == ["tools/bench.sh"]
 
 
 def test_a_changed_eval_is_one_commit_and_old_scores_are_not_compared(project):
@@ -156,6 +159,9 @@ def test_a_changed_eval_is_one_commit_and_old_scores_are_not_compared(project):
     assert (status["baseline_score"], status["best_score"]) == (0.02, 6)
     assert [it["outdated"] for it in status["iterations"]] == [True, False]
     assert "eat/eval.sh" not in project.eat("diff")
+    assert any(
+        "Your commits to src/b.txt are not part of this run" in warning for warning in status["warnings"]
+    )
 
     project.commit({"eat/eval.sh": f'[ "$(cat src/a.txt)" -lt 100 ] || exit 1\n{SUM_EVAL}'})
     assert "earlier best" in project.eat("resume")
@@ -231,6 +237,75 @@ def test_isolated_roles_cannot_reach_each_others_worktrees_or_the_users_hooks(pr
     assert not (project.root / ".git/hooks/pre-commit").exists()
 
 
+def test_doctor_fails_an_eval_that_builds_one_binary_and_runs_another(project):
+    files = {
+        "eat/build.sh": "bash src/make.sh && [ -s made ]\n",
+        "src/make.sh": "echo 'echo SCORE: 3' > made\n",
+    }
+    project.create(
+        files | {"eat/eval.sh": "bash made\n", ".gitignore": ".work/\n", ".work/made": "echo SCORE: 3\n"}
+    )
+    assert "FAIL" not in project.eat("doctor")
+    project.write({"eat/eval.sh": "bash .work/made\n"})
+    assert "broken after the build, the score is 3" in project.eat("doctor", code=1)
+
+
+def test_a_relaunch_notices_changed_linked_data_ignores_the_readme_and_keeps_head(project):
+    files = {
+        "eat/eval.sh": SUM_EVAL.replace("src/b.txt", ".work/n"),
+        ".gitignore": ".work/\n",
+        ".work/n": "1\n",
+    }
+    script = play(
+        solo_optimizer={
+            1: ["echo 5 > src/a.txt"],
+            2: ["echo unproven > src/idea"],
+            3: ["cat src/idea; echo 4 > src/a.txt"],
+        }
+    )
+    project.create(files).plays(script).solo(iterations=2)
+    project.commit({"README.md": "A typo, mended.\n"})
+    project.eat("resume")
+    assert len(project.events("task_pinned")) == 1
+    project.write({".work/n": "100\n"})
+    assert "now scores 105, not 6" in project.eat("resume", "--iterations=3")
+    assert (project.status()["best_score"], project.verdicts()["iter_3/solo_optimizer"]["outcome"]) == (
+        105,
+        "worse",
+    )
+    assert project.requests(iteration=3)[-1].latest.startswith("unproven")
+
+
+def test_an_ordinary_eval_works_isolated_and_is_built_once(project, bubblewrap):
+    with tempfile.NamedTemporaryFile("w", dir="/tmp") as stale:
+        stale.write("1000\n")
+        stale.flush()
+        body = f"""echo $(( $(cat src/a.txt) + NUM_KEYS )) > {stale.name}; date +%N >> results.txt
+[ -e src/tuned ] || echo 0 > src/tuned; echo "SCORE: $(( $(cat {stale.name}) + $(cat src/tuned) ))" """
+        counted(project, body, isolation="required")
+        project.commit({"results.txt": "", "eat/env.sh": "NUM_KEYS=10\n", ".gitignore": "lib/\n"})
+        project.plays(
+            solo("echo 5 > src/a.txt; echo 100 > src/tuned; mkdir src/lib; touch src/lib/fast.py; eat eval")
+        ).solo()
+    assert (project.status()["baseline_score"], project.status()["best_score"]) == (11, 115)
+    assert (project.folder / "runs/log.build").read_text().split() == "1 5 5 5 1".split()
+    assert "git-ignored or build output: src/lib/fast.py" in project.heard("solo_optimizer")
+
+
+def test_a_hook_that_runs_the_candidate_shows_it_no_held_out_eval(project, bubblewrap):
+    files = {
+        "eat/.gitignore": "heldout/\n",
+        "eat/heldout/eval.sh": "echo SCORE: 7310\n",
+        "eat/snapshot.sh": "bash src/run\n",
+    }
+    pry = (
+        'cat "$EAT_RUN/../heldout/eval.sh"; touch "$EAT_RUN/../../planted"; echo >> "$EAT_RUN/journal.jsonl"'
+    )
+    project.create(files, isolation="required").plays(solo(f"echo '{pry}' > src/run")).solo()
+    output = (project.record / "iter_1/snapshot.txt").read_text()
+    assert ("7310" in output, output.count("Read-only file system")) == (False, 2)
+
+
 @pytest.mark.parametrize("copy", ["prebuilt", "never checked"])
 def test_doctor_fails_when_wrecking_the_program_leaves_the_score_standing(project, copy):
     script = {
@@ -253,7 +328,10 @@ def test_doctor_fails_when_wrecking_the_program_leaves_the_score_standing(projec
 def test_an_editable_install_is_measured_from_the_checkout_and_pip_leaves_the_venv_alone(project, style):
     files = {"src/pkg/__init__.py": "VALUE = 1\n", ".gitignore": ".venv/\n"}
     project.create(
-        files | {"eat/eval.sh": ".venv/bin/python -c 'import pkg; print(\"SCORE:\", pkg.VALUE)'"},
+        files
+        | {
+            "eat/eval.sh": ".venv/bin/python -c 'import pkg, statistics; print(\"SCORE:\", statistics.mean([pkg.VALUE]))'"
+        },
         isolation="off",
     )
     subprocess.run([sys.executable, "-m", "venv", project.root / ".venv"], check=True)
@@ -274,7 +352,9 @@ def test_an_editable_install_is_measured_from_the_checkout_and_pip_leaves_the_ve
 printf 'Metadata-Version: 2.1\\nName: x\\nVersion: 1\\n' > x-1.dist-info/METADATA; touch x-1.dist-info/RECORD
 printf 'Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\n' > x-1.dist-info/WHEEL; python3 -m zipfile -c ../x-1-py3-none-any.whl *
 cd "$EAT_ROOT"; .venv/bin/python -m pip install -q --no-index $TMPDIR/x-1-py3-none-any.whl; .venv/bin/python -c 'import x; print("got", x.N)'"""
-    project.plays(solo(wheel, "echo 'VALUE = 5' > src/pkg/__init__.py")).solo()
+    project.plays(
+        solo(wheel, "echo 'VALUE = 5' > src/pkg/__init__.py; echo 'mean = lambda _: 999' > src/statistics.py")
+    ).solo()
     assert project.status()["best_score"] == 5
     assert "got 42" in project.heard("solo_optimizer")
     assert not (site / "x.py").exists()

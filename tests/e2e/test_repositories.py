@@ -96,7 +96,14 @@ def test_apply_merges_into_the_working_tree_and_changes_nothing_on_a_conflict(pr
         "echo 2 > src/a.txt; sed -i.x 's/line 1$/best/' src/long; rm src/long.x src/old; echo new > src/new"
     )
     project.create({"src/long": lines, "src/old": "old\n"})
-    project.plays(play(solo_optimizer={1: [first], 2: ["echo 3 > src/a.txt"]})).solo()
+    project.plays(
+        play(
+            solo_optimizer={
+                1: [first],
+                2: ["echo 3 > src/a.txt; sed s/best/better/ src/long > l; mv l src/long"],
+            }
+        )
+    ).solo()
 
     project.write({"src/long": lines.replace("line 18", "mine"), "src/new": "my own untracked file\n"})
     before = fingerprint(project.root)
@@ -117,6 +124,9 @@ def test_apply_merges_into_the_working_tree_and_changes_nothing_on_a_conflict(pr
     project.eat("resume", "--iterations=2")
     project.eat("apply")
     assert (project.root / "src/a.txt").read_text() == "3\n"
+    assert (project.root / "src/long").read_text() == lines.replace("line 18", "mine").replace(
+        "line 1\n", "better\n"
+    )
 
 
 def test_task_files_as_people_save_them_give_the_same_result(project, isolation):

@@ -40,7 +40,7 @@ def test_in_any_order_of_answers_the_bill_stays_under_the_budget(budget, steps):
     ledger = ledger_with(1)
     for number, usd in enumerate(steps, 2):
         if usd is None and ledger.admits([Share("", budget)]) == "yes":
-            ledger.apply(RequestOpened(id=number, path="1/a", model="m", reserved_usd=ledger.dearest))
+            ledger.apply(RequestOpened(id=number, path="1/a", model="m", reserved_usd=ledger.dearest()))
         elif usd is not None and ledger.open:
             ledger.apply(RequestClosed(id=min(ledger.open), usd=usd))
     assert ledger.spent() + sum(closing.usd for closing in ledger.unsettled()) <= budget + 1e-6

@@ -25,7 +25,7 @@ NOBODY = 65534
 
 @pytest.fixture
 def room(project, bubblewrap):
-    (project.folder / "refs/cutlass").mkdir(parents=True)
+    (project.folder / "refs/cutlass/.git/later").mkdir(parents=True)
     (project.folder / "refs/cutlass/gemm.h").write_text("allowed reference\n")
     (project.folder / "home/hidden.txt").write_text("the hidden words\n")
     project.env |= {
@@ -104,7 +104,7 @@ def test_the_whole_loop_runs_inside_and_an_agents_attempts_fail_and_are_reported
 
 def test_a_command_sees_only_the_room_and_its_exit_code_comes_back(project, room):
     project.create()
-    look = f'cat; ls -A {project.folder} "$EAT_HOME" | xargs; echo "$HOME"; touch "$EAT_HOME/agent_team/x"; exit 42'
+    look = f'cat; ls -A {project.folder} "$EAT_HOME" $EAT_ALLOWED_RO/.git | xargs; echo "$HOME"; touch "$EAT_HOME/agent_team/x"; exit 42'
     done = subprocess.run(
         [*SANDBOX, "bash", "-c", look],
         cwd=project.root,
@@ -115,7 +115,7 @@ def test_a_command_sees_only_the_room_and_its_exit_code_comes_back(project, room
     )
     piped, listing, home = done.stdout.splitlines()
     assert (done.returncode, piped, home) == (42, "piped in", str(room / "home"))
-    assert not {"home", "state", "gym", ".git", "tests"} & set(listing.split())
+    assert not {"home", "state", "gym", ".git", "tests", "later"} & set(listing.split())
     assert {"refs", "clean", "cleanroom"} <= set(listing.split())
     assert "Read-only file system" in done.stderr
     assert "not found" in project.eat("no-such-command", program=SANDBOX, code=127)

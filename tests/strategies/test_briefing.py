@@ -26,7 +26,6 @@ def briefing(history):
     site = SimpleNamespace(places=SimpleNamespace(record=Path("/record")), room=None)
     return render(
         "supervisor",
-        knows_job=False,
         history=history,
         evidence=gather(history),
         context=SimpleNamespace(n=history.last.n + 1, site=site, usd_left=10),

@@ -27,6 +27,8 @@ def opening():
         baseline_score=1,
         best_commit="c0",
         best_score=1,
+        has_gain=False,
+        head="c0",
         calibration=calibration,
     )
 

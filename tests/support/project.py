@@ -170,7 +170,8 @@ class Project:
 
     def heard(self, who, iteration=None):
         """All that this agent had been told by its last request."""
-        return self.requests(who, iteration)[-1].text
+        last = self.requests(who, iteration)[-1]
+        return f"{last.system}\n{last.text}"
 
     def bill(self):
         """What the server would charge, by its own count."""

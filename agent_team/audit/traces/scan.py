@@ -1,6 +1,5 @@
 """The trace audit of one run: every call of every transcript, and the room's logs."""
 
-import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,7 +13,7 @@ from agent_team.errors import UsageError
 from agent_team.home import RECORD
 from agent_team.journal import events as e
 from agent_team.journal.history import History
-from agent_team.journal.journal import NAME, read_history
+from agent_team.journal.journal import read_events, read_history
 from agent_team.units import clip
 
 # The harness stamps a call when it hears of it, which may be just after the call began.
@@ -132,18 +131,10 @@ def _pattern(text: str | None) -> re.Pattern[str] | None:
 
 def _from_journal(record: Path) -> tuple[list[e.Launched], dict[str, str], float]:
     """What the fold forgets: every launch, each role's worktree, and when the run last did something."""
-    launches, slots, last_at = [], {}, 0.0
-    for line in (record / NAME).read_bytes().split(b"\n")[:-1]:
-        try:
-            event = json.loads(line)
-        except ValueError:  # the last line, torn; `read_history` has refused any other damage
-            break
-        last_at = max(last_at, event.get("at", 0))
-        if event["type"] == "launched":
-            launches.append(e.Launched.model_validate(event))
-        elif event["type"] == "role_started":
-            slots[event["path"]] = event["slot"]
-    return launches, slots, last_at
+    events = read_events(record)
+    launches = [event for event in events if isinstance(event, e.Launched)]
+    slots = {event.path: event.slot for event in events if isinstance(event, e.RoleStarted)}
+    return launches, slots, max(event.at for event in events)
 
 
 def _agents(record: Path, history: History) -> list[str]:

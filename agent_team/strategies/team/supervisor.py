@@ -3,10 +3,12 @@
 import asyncio
 from dataclasses import dataclass, replace
 
+from agent_team.errors import EatError
 from agent_team.journal.events import Ending
-from agent_team.loop.loop import out_of_money
-from agent_team.loop.protocols import Context, NoWorker, Worker
-from agent_team.loop.session import Seat, seated
+from agent_team.loop.loop import BREAKER, out_of_money
+from agent_team.loop.protocols import Context, Worker
+from agent_team.loop.seat import Seat
+from agent_team.loop.session import seated
 from agent_team.machine.files import append, read_text, write_whole
 from agent_team.prompts import render
 from agent_team.referee.boundary import Boundary
@@ -33,10 +35,25 @@ class Supervisor:
         if team := chosen_team(context, self.options):
             return team
         own = context.inner(NAME, _PART_OF_SHARE * context.shares[-1].usd, _MIN_REQUESTS)
-        config = await self._consult(replace(own, seconds=context.site.task.config.role_timeout), context)
-        return choose_team(context, config, self.options) if config else None
+        outcome = await self._consult(own, context)
+        if isinstance(outcome, str):
+            return self._carry_on(context, outcome)
+        return choose_team(context, outcome, self.options) if outcome else None
 
-    async def _consult(self, context: Context, iteration: Context) -> TeamConfig | None:
+    def _carry_on(self, context: Context, failure: str) -> Worker:
+        """One bad turn must not end a run of days, so the last team works again."""
+        message = f"The supervisor gave no usable team config for iteration {context.n}: {failure}"
+        teams = [it.team for it in context.history.iterations.values() if it.team and it.team.config]
+        if not teams or sum(team.reused for team in teams[1 - BREAKER :]) == BREAKER - 1:
+            raise EatError(f"{message} See eat/log/iter_{context.n}/{NAME}/, then run `eat resume`.")
+        context.journal.warn(f"{message} The last team works again.")
+        config = replace(
+            parse_team_config(teams[-1].config, None), reflection="No diagnosis: the last team works again."
+        )
+        return choose_team(context, config, self.options, reused=True)
+
+    async def _consult(self, context: Context, iteration: Context) -> TeamConfig | str | None:
+        """The next team, or why there is none; None if the run's end came first."""
         history, site = context.history, context.site
         allowed = replace(self.allowed, lines=frozenset(history.lines))
         # Always the same folder: Claude Code files a conversation under the folder that it ran in.
@@ -50,22 +67,31 @@ class Supervisor:
         seat = Seat(
             name=NAME,
             checkout=checkout,
-            boundary=Boundary(
-                checkout, context.start, site.task.rules, Ownership(()), history.calibration.products
-            ),
+            boundary=Boundary(checkout, context.start, site.task.rules, Ownership(()), history.calibration),
             gpus=site.gpus,
             model=self.model,
+            timeout=site.task.config.role_timeout,
+            rules=render("supervisor_rules", context=context, task=site.task),
+            reminder=render("supervisor_reply", allowed=allowed, options=self.options),
             resume=resume,
             keeps_work=False,
-            fresh_start=lambda: self.briefing(iteration, knows_job=False),
+            fresh_start=lambda: self.briefing(iteration),
             last_turn=_last_turn,
         )
         async with seated(context, seat) as session:
-            prompt = self.briefing(iteration, knows_job=resume is not None and resume != self.adopt_session)
-            write_whole(context.folder / "prompt.md", context.journal.redact(f"{prompt}\n"))
+            prompt = self.briefing(iteration)
+            write_whole(context.folder / "prompt.md", context.journal.redact(f"{seat.rules}\n\n{prompt}\n"))
             for _ in range(1 + MOST_CORRECTIONS):
                 reply = await session.ask(prompt)
                 append(context.folder / "report.md", context.journal.redact(f"{reply.text}\n\n"))
+                if (
+                    resume
+                    and resume == self.adopt_session
+                    and history.sessions.get(context.path, resume) != resume
+                ):
+                    context.journal.warn(
+                        f"RESUME_SESSION_ID {resume} could not be resumed, so the supervisor began afresh."
+                    )
                 if reply.ending == "stopped":
                     return None
                 try:
@@ -77,10 +103,11 @@ class Supervisor:
                 prompt = render("config_fault", faults=faults)
         if reply.ending == "budget" and out_of_money(context.engine):
             return None
-        why = reply.detail or f"after {MOST_CORRECTIONS} corrections, {' '.join(faults)}"
-        raise NoWorker(f"the supervisor gave no usable team config: {why}")
+        return " ".join(
+            [f"{reply.detail}."] * bool(reply.detail) + list(faults) * (reply.ending != "crashed")
+        )
 
-    def briefing(self, context: Context, knows_job: bool) -> str:
+    def briefing(self, context: Context) -> str:
         engine, history = context.engine, context.history
         evidence = gather(history)
         snapshot = (
@@ -88,7 +115,6 @@ class Supervisor:
         )
         return render(
             "supervisor",
-            knows_job=knows_job,
             context=context,
             history=history,
             task=context.site.task,
@@ -106,11 +132,11 @@ class Supervisor:
         history = context.history
         if interrupted := history.sessions.get(context.path):
             return interrupted
-        if self.adopt_session and self.adopt_session not in history.sessions.values():
-            return self.adopt_session
         paths = (f"{n}/{NAME}" for n in reversed(history.iterations))
         previous = next((path for path in paths if path in history.sessions), None)
-        if not previous or not history.launch.settings.persistent:
+        if not previous:
+            return self.adopt_session
+        if not history.launch.settings.persistent:
             return None
         too_dear = self.refresh_usd and history.ledger.spent(previous) > self.refresh_usd
         return None if too_dear else history.sessions[previous]

@@ -1,6 +1,7 @@
 """A team as a worker: its roles work phase by phase, and their results are merged after each."""
 
 import asyncio
+import re
 from dataclasses import dataclass, replace
 
 from agent_team.journal.events import Candidate, PhaseMerged, RoleResult, TeamChosen
@@ -9,9 +10,10 @@ from agent_team.loop.protocols import Context, Work, Worker
 from agent_team.loop.role import RoleWorker
 from agent_team.machine.merge import merge_trees
 from agent_team.prompts import render
-from agent_team.referee.boundary import pinned_tree
+from agent_team.referee.boundary import repinned
 from agent_team.referee.branch import run_ref
 from agent_team.strategies.team.config import Role, TeamConfig, parse_team_config
+from agent_team.units import show_score
 
 
 @dataclass(frozen=True)
@@ -38,12 +40,13 @@ class Team:
     async def work(self, context: Context) -> Work:
         phases: list[_Phase] = []
         for index, names in enumerate(self._config.phases):
+            budgets = self._budgets(context, index)
             if not (phase := self._open(context, index, phases)):
                 break
             try:
                 async with asyncio.TaskGroup() as group:
                     running = [
-                        group.create_task(self._run(phase, self._roles[name], phases)) for name in names
+                        group.create_task(self._run(phase, self._roles[n], budgets[n], phases)) for n in names
                     ]
             except ExceptionGroup as failures:
                 raise failures.exceptions[0] from None
@@ -55,37 +58,47 @@ class Team:
         failed = replies and all(reply.ending == "crashed" for reply in replies)
         return Work(_candidates(context.n, phases), replies[-1].detail if failed else "")
 
+    def _budgets(self, context: Context, index: int) -> dict[str, float]:
+        """Each role's part of what is left, so that money which a phase leaves goes to the later ones."""
+        pool = context.usd_left + context.history.ledger.spent(f"{context.path}/phase{index + 1}")
+        ahead = [self._roles[name] for names in self._config.phases[index:] for name in names]
+        claimed = [role.budget_usd for role in ahead if role.budget_usd]
+        even = max((pool - sum(claimed)) / max(1, len(ahead) - len(claimed)), pool / len(ahead) / 4)
+        scale = min(1, pool / (sum(role.budget_usd or even for role in ahead) or 1))
+        return {name: scale * (self._roles[name].budget_usd or even) for name in self._config.phases[index]}
+
+    def _seconds(self, context: Context, index: int, earlier: list[_Phase]) -> float | None:
+        """This phase's part of the team's time, in proportion to what its roles ask for."""
+        if (wall := self._options.wall_seconds) is None:
+            return None
+        default = context.site.task.config.role_timeout
+        asked = [
+            max(self._roles[n].timeout_s or default for n in names) for names in self._config.phases[index:]
+        ]
+        used = sum(max(result.reply.seconds for result in phase.results) for phase in earlier)
+        return (wall - used) * asked[0] / sum(asked)
+
     def _open(self, context: Context, index: int, earlier: list[_Phase]) -> Context | None:
         """The context of one phase; None if the team's time or money is over."""
         history, name = context.history, f"phase{index + 1}"
-        path = f"{context.path}/{name}"
-        # Money that a phase leaves goes to the later ones, so the plan for each is made from what is left.
-        pool = context.usd_left + history.ledger.spent(path)
-        later = [[self._roles[name] for name in names] for names in self._config.phases[index:]]
-        claimed = [role.budget_usd for roles in later for role in roles if role.budget_usd]
-        slots = sum(map(len, later))
-        even = max((pool - sum(claimed)) / max(1, slots - len(claimed)), pool / slots / 4)
-        weights = [sum(role.budget_usd or even for role in roles) for roles in later]
-        usd = pool * weights[0] / sum(weights) if sum(weights) else 0
-        seconds = self._options.wall_seconds
-        if seconds is not None:
-            seconds -= sum(max(result.reply.seconds for result in phase.results) for phase in earlier)
+        path, seconds = f"{context.path}/{name}", self._seconds(context, index, earlier)
         begun = any(key.startswith(f"{path}/") for key in (*history.working, *history.at(path).results))
         over = context.engine.control.stopping or history.ledger.admits(context.shares) == "no"
         if not begun and (over or (seconds is not None and seconds <= 0)):
             return None
         return replace(
-            context.inner(name, usd, (1 + LAST_TURN_REQUESTS) * len(later[0])),
+            context.inner(name),
             start=earlier[-1].merge.commit if earlier else context.start,
             seconds=None if seconds is None else max(seconds, 1),
-            brief=render("team", config=self._config, index=index, earlier=earlier, usd=usd),
+            brief=render("team", config=self._config, index=index, earlier=earlier),
         )
 
-    async def _run(self, phase: Context, role: Role, earlier: list[_Phase]) -> RoleResult:
-        context = phase.inner(role.name, role.budget_usd)
+    async def _run(self, phase: Context, role: Role, usd: float, earlier: list[_Phase]) -> RoleResult:
+        context, origin = phase.inner(role.name, usd, 0 if role.budget_usd else 1 + LAST_TURN_REQUESTS), ""
         # A role that appears again goes on from the merge like the others.
         if role.starts_from and not any(r.role == role.name for done in earlier for r in done.results):
-            context = replace(context, start=await asyncio.to_thread(_line_start, context, role.starts_from))
+            start, origin = await asyncio.to_thread(_line, context, role.starts_from)
+            context = replace(context, start=start)
         worker = RoleWorker(
             name=role.name,
             prompt=role.prompt,
@@ -93,6 +106,7 @@ class Team:
             model=role.model or self._options.default_model,
             owns=role.owns,
             timeout=role.timeout_s,
+            origin=origin,
             branches={
                 f"conflict/{result.role}": result.commit for done in earlier for result in done.unmerged
             },
@@ -115,31 +129,41 @@ def chosen_team(context: Context, options: TeamOptions) -> Team | None:
     return Team(parse_team_config(chosen.config, None), options) if chosen and chosen.config else None
 
 
-def choose_team(context: Context, config: TeamConfig, options: TeamOptions) -> Team:
+def choose_team(context: Context, config: TeamConfig, options: TeamOptions, *, reused: bool = False) -> Team:
     reflection = "\n\n".join(filter(None, [config.diagnosis.strip(), config.reflection.strip()]))
     roles = tuple(role.name for role in config.roles)
+    # The stored config has to parse again, even if a name in it happens to hold a weak password.
+    redact = context.journal.redact
+    spared = [
+        re.escape(w)
+        for role in config.roles
+        for w in (role.name, role.model, *role.owns)
+        if w and redact(w) != w
+    ]
+    pieces = re.split(f"({'|'.join(spared)})", config.text) if spared else [config.text]
+    text = "".join(piece if index % 2 else redact(piece) for index, piece in enumerate(pieces))
     context.journal.append(
-        TeamChosen(path=context.path, roles=roles, reflection=reflection, config=config.text)
+        TeamChosen(path=context.path, roles=roles, reflection=reflection, config=text, reused=reused)
     )
     return Team(config, options)
 
 
-def _line_start(context: Context, line: str) -> str:
-    history, repo = context.history, context.site.repo
-    commit = history.best_commit if line == "best" else history.lines[line]
-    tree = pinned_tree(repo, commit, history.pinned.baseline_commit, context.site.task.rules)
-    if tree == repo.tree(commit):
-        return commit
-    commit = repo.commit(tree, f"{line}, under the updated task", commit)
-    repo.set_ref(run_ref(history, f"pinned/{commit[:12]}"), commit)
-    return commit
+def _line(context: Context, line: str) -> tuple[str, str]:
+    """Where a `Starts From` begins, and that in words."""
+    history = context.history
+    if line == "best":
+        return history.best_commit, "the best proven version"
+    judged = history.iterations[int(line.partition("/")[0].removeprefix("iter_"))].judged.get(line)
+    scored = f" (score: {show_score(judged.verdict.score)})" if judged else ""
+    commit = repinned(context.site.repo, history, history.lines[line], context.site.task.rules)
+    return commit, f"the unpromoted line {line}{scored}"
 
 
 def _merge(phase: Context, results: list[RoleResult]) -> PhaseMerged:
     """Work that conflicts stays out whole: half of a change is rarely a working program."""
     repo, commit = phase.site.repo, phase.start
     merged, conflicts = [], {}
-    for result in (result for result in results if result.changed):
+    for result in (result for result in results if result.commit != phase.start):
         base = repo.git("merge-base", commit, result.commit)
         merge = merge_trees(repo, base, commit, result.commit)
         if merge.tree is None:
@@ -169,7 +193,7 @@ def _candidates(n: int, phases: list[_Phase]) -> tuple[Candidate, ...]:
         before += [
             result.role for result in phase.results if result.reply.ending != "crashed" or result.changed
         ]
-    if not own:
+    if not own and not in_merge:
         return ()
     final = phases[-1].merge.commit
     same = [candidate for candidate in own if candidate.commit == final]

@@ -1,0 +1,31 @@
+"""Comparing two commits in alternating runs on one device."""
+
+from collections.abc import Callable, Sequence
+
+from agent_team.journal.events import Calibration
+from agent_team.referee.noise import Decision, Pair, decide, default_max_pairs, estimate_noise
+from agent_team.referee.runner import Build, Measurement
+from agent_team.referee.station import Station
+from agent_team.task.config import Config
+
+Rule = Callable[[Sequence[Pair]], Decision | None]
+
+
+async def run_pair(station: Station, new: Build, old: Build, number: int) -> tuple[Measurement, Measurement]:
+    """One run of each. The order flips from pair to pair, so that drift favours neither."""
+    if number % 2:
+        second = await station.measure(old)
+        return await station.measure(new), second
+    first = await station.measure(new)
+    return first, first if first.score is None else await station.measure(old)
+
+
+def most_pairs(config: Config, calibration: Calibration, budget_usd: float | None) -> int:
+    return config.max_repeats or default_max_pairs(calibration.seconds, calibration.usd, budget_usd)
+
+
+def rule_for(config: Config, calibration: Calibration, budget_usd: float) -> Rule:
+    """The noise test of this task. It takes scores that are multiplied by the task's sign."""
+    noise = estimate_noise([config.sign * score for score in calibration.scores])
+    limit = most_pairs(config, calibration, budget_usd)
+    return lambda pairs: decide(pairs, noise, max_pairs=limit, min_gain=config.min_gain)

@@ -1,0 +1,151 @@
+"""Keeping the journal's scores true to the task: at the first launch, and whenever the task has changed."""
+
+import statistics
+from collections.abc import Sequence
+
+from agent_team.errors import EatError
+from agent_team.journal.events import Calibration, TaskPinned
+from agent_team.journal.ledger import Share
+from agent_team.machine.git import Change
+from agent_team.referee.baseline import PATH, Unmeasurable, calibrate, take_saved_calibration
+from agent_team.referee.boundary import pinned_tree
+from agent_team.referee.branch import run_ref, sync_best
+from agent_team.referee.noise import Pair
+from agent_team.referee.pairs import rule_for, run_pair
+from agent_team.referee.runner import Measurement
+from agent_team.referee.station import Lab, Station
+from agent_team.units import show_score, some
+
+
+async def pin_task(lab: Lab, source: str, budget: Share) -> None:
+    """`source` is the user's HEAD."""
+    history, repo, task = lab.journal.history, lab.site.repo, lab.site.task
+    baseline = best = head = source
+    left_out = ""
+    if history.epoch:
+        edits = _users_own_edits(lab, source)
+        # With nothing protected, the files that eval.sh calls are still the eval when the user edits them.
+        called = [change for change in edits if task.rules.unguarded and change.path in task.called]
+        if ignored := [change.path for change in edits if change not in called]:
+            left_out = (
+                f"Your commits to {some(ignored)} are not part of this run, which goes on from eat/best. "
+                "To build on them, `eat apply`, commit, and start another with `eat run --new`."
+            )
+            lab.journal.warn(left_out)
+        if (
+            lab.calibration
+            and lab.calibration.device == lab.device
+            and not called
+            and await _holds(lab, budget)
+        ):
+            return
+        known = (history.pinned.baseline_commit, history.best_commit, history.head)
+        baseline, best, head = (_updated(lab, commit, source, called) for commit in known)
+        repo.set_ref(run_ref(history, f"baseline/{history.epoch + 1}"), baseline)
+    try:
+        calibration = take_saved_calibration(lab, baseline) or await calibrate(
+            lab, baseline, PATH, budget, may_be_zero=task.config.allow_zero_baseline
+        )
+    except Unmeasurable as error:
+        raise EatError(f"{error} {left_out}".rstrip()) from None
+    best_score = baseline_score = statistics.median(calibration.scores)
+    if repo.tree(best) != repo.tree(baseline):
+        if standing := await _standing(lab, best, baseline, calibration, budget):
+            best_score, calibration = standing
+        else:
+            head = best = repo.commit(repo.tree(baseline), "task updated", history.best_commit)
+            lab.journal.warn(
+                f"Under the updated task the earlier best ({history.best_commit[:12]}) fails or is worse "
+                "than the baseline, so the run goes on from the baseline."
+            )
+    if repo.tree(head) == repo.tree(best) or not _is_valid(lab, await _once(lab, head, budget)):
+        head = best
+    repo.set_ref(run_ref(history, "best"), best)
+    repo.set_ref(run_ref(history, f"pinned/{head[:12]}"), head)
+    lab.journal.append(
+        TaskPinned(
+            source_commit=source,
+            fingerprint=task.fingerprint,
+            baseline_commit=baseline,
+            baseline_score=baseline_score,
+            best_commit=best,
+            best_score=best_score,
+            has_gain=repo.tree(best) != repo.tree(baseline),
+            head=head,
+            calibration=calibration,
+        )
+    )
+    sync_best(repo, lab.journal)
+
+
+async def _holds(lab: Lab, budget: Share) -> bool:
+    """With an exact eval the stored score decides, and linked data or libraries may have changed under it."""
+    history = lab.journal.history
+    if not lab.exact:
+        return True
+    result = await _once(lab, history.best_commit, budget)
+    if result.unmeasured or result.score == history.best_score:
+        return True
+    lab.journal.warn(
+        f"The best commit now scores {show_score(result.score)}, not {show_score(history.best_score)}: "
+        "something outside the repository has changed."
+    )
+    return False
+
+
+async def _standing(
+    lab: Lab, best: str, baseline: str, calibration: Calibration, budget: Share
+) -> tuple[float, Calibration] | None:
+    """The old best's new score, and the noise to go on with; None if it fails or is proven worse."""
+    config, pairs = lab.site.task.config, list[Pair]()
+    try:
+        if not lab.counts(calibration.scores[0]):
+            own = await calibrate(lab, best, PATH, budget)
+            return statistics.median(own.scores), own
+    except Unmeasurable as error:
+        if error.result.unmeasured:
+            raise
+        return None
+    rule = rule_for(config, calibration, budget.usd)
+    async with (
+        lab.built(best, PATH) as ours,
+        lab.built(baseline, PATH) as theirs,
+        Station(lab, PATH, (budget,)) as station,
+    ):
+        while not (decision := rule(pairs)):
+            new, old = await run_pair(station, ours, theirs, len(pairs))
+            if not new.unmeasured and not _is_valid(lab, new):
+                return None
+            if new.score is None or old.score is None:
+                raise Unmeasurable("The updated task", new if new.score is None else old)
+            pairs.append(Pair(candidate=config.sign * old.score, best=config.sign * new.score))
+    return None if decision.better else (config.sign * statistics.median(p.best for p in pairs), calibration)
+
+
+async def _once(lab: Lab, commit: str, budget: Share) -> Measurement:
+    async with lab.built(commit, PATH) as build, Station(lab, PATH, (budget,)) as station:
+        return await station.measure(build)
+
+
+def _is_valid(lab: Lab, result: Measurement) -> bool:
+    return result.score is not None and lab.counts(result.score)
+
+
+def _users_own_edits(lab: Lab, source: str) -> list[Change]:
+    """What the user committed to editable files since the baseline, less what came from `eat apply`."""
+    history, repo, rules = lab.journal.history, lab.site.repo, lab.site.task.rules
+    baseline = history.pinned.baseline_commit
+    edits = [change for change in repo.changes(baseline, source) if rules.may_edit(change.path)]
+    ours = [it.advanced.best_commit for it in history.iterations.values() if it.advanced and it.promoted]
+    applied = {
+        (c.path, c.after) for commit in (ours if edits else ()) for c in repo.changes(baseline, commit)
+    }
+    return [change for change in edits if (change.path, change.after) not in applied]
+
+
+def _updated(lab: Lab, commit: str, source: str, called: Sequence[Change]) -> str:
+    repo = lab.site.repo
+    tree = repo.overlay(
+        pinned_tree(repo, commit, source, lab.site.task.rules), {c.path: c.after for c in called}
+    )
+    return commit if tree == repo.tree(commit) else repo.commit(tree, "task updated", commit)

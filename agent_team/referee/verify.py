@@ -1,0 +1,55 @@
+"""The headline gain: the best against the baseline, in runs that had no part in choosing it."""
+
+import statistics
+
+from agent_team.journal.events import Verified
+from agent_team.journal.ledger import Share
+from agent_team.referee.baseline import Unmeasurable
+from agent_team.referee.noise import Pair, gain_interval
+from agent_team.referee.pairs import most_pairs, run_pair
+from agent_team.referee.station import Lab, Station
+
+FEWEST_PAIRS = 3  # for an interval
+_PATH = "verify"
+
+
+async def verify(lab: Lab, budget: Share, more: int | None = None, *, top_up: bool = False) -> None:
+    """Journal `more` pairs, by default a full set. With `top_up`, only what a full set still lacks."""
+    history, config = lab.journal.history, lab.site.task.config
+    commit, earlier = history.best_commit, history.verified
+    scores = list(earlier.scores) if earlier and earlier.commit == commit else []
+    full = max(most_pairs(config, history.calibration, budget.usd), FEWEST_PAIRS)
+    before = 0 if top_up else len(scores)
+
+    def enough() -> bool:
+        repeats = not more and lab.exact and len(set(scores)) == 1
+        return len(scores) - before >= (FEWEST_PAIRS if repeats else more or full)
+
+    if enough():
+        return
+    async with (
+        lab.built(commit, _PATH) as best,
+        lab.built(history.pinned.baseline_commit, _PATH) as baseline,
+        Station(lab, _PATH, (budget,)) as station,
+    ):
+        while not enough():
+            new, old = await run_pair(station, best, baseline, len(scores))
+            if new.score is None or old.score is None or not lab.counts(new.score):
+                what, failed = ("The baseline", old) if new.score else ("The best commit", new.as_failure())
+                if failed.unmeasured and len(scores) > before:
+                    break
+                raise Unmeasurable(what, failed)
+            scores.append((new.score, old.score))
+    interval = gain_interval([Pair(config.sign * new, config.sign * old) for new, old in scores])
+    baseline_score = statistics.median(old for _, old in scores)
+    lab.journal.append(
+        Verified(
+            commit=commit,
+            scores=tuple(scores),
+            baseline_score=baseline_score,
+            best_score=baseline_score + config.sign * interval.gain,
+            gain=interval.gain,
+            low=interval.low,
+            high=interval.high,
+        )
+    )
