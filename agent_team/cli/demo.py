@@ -2,7 +2,6 @@
 
 import signal
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +9,7 @@ from typing import Annotated
 import typer
 
 from agent_team.cli.common import say
+from agent_team.home import EAT
 
 _SCRIPTED = (
     "The model's replies are SCRIPTED: no key is used, nothing is spent, and the dollars shown are made up.\n"
@@ -34,11 +34,7 @@ def demo(
             "EAT_LEASE_DIR": f"{scratch}/leases"
         }
         command = [
-            sys.executable,
-            "-E",
-            "-P",
-            "-m",
-            "agent_team",
+            *EAT,
             "run",
             "--budget=5",
             f"--iterations={ITERATIONS}",

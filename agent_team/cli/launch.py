@@ -15,6 +15,7 @@ import typer
 from agent_team.cli.common import Gpus, find_repo, record_of, require_run, say
 from agent_team.cli.room import again_in_room
 from agent_team.errors import EatError, UsageError
+from agent_team.home import EAT
 from agent_team.units import parse_dollars
 
 if TYPE_CHECKING:
@@ -168,11 +169,7 @@ def _detach(record: Path) -> None:
     make_record(record)
     hears, tells = os.pipe()
     command = [
-        sys.executable,
-        "-E",
-        "-P",
-        "-m",
-        "agent_team",
+        *EAT,
         sys.argv[1],
         f"--ready-fd={tells}",
         *sys.argv[2:],

@@ -10,7 +10,7 @@ import typer
 from agent_team.agents.claude_login import launch_environment
 from agent_team.cli.common import find_repo, say
 from agent_team.errors import UsageError
-from agent_team.home import EAT_HOME
+from agent_team.home import EAT, EAT_HOME
 
 if TYPE_CHECKING:
     from agent_team.journal.events import Launched
@@ -37,7 +37,7 @@ def again_in_room(repo: "Repo", launch: "Launched") -> int:
     assert launch.room
     env = launch_environment() | settings_of(Path(launch.room), repo, launch.at)
     say(f"This run belongs to the clean room in {launch.room}, and goes on there.")
-    return run_in_room(repo, [sys.executable, "-E", "-P", "-m", "agent_team", *sys.argv[1:]], env, EAT_HOME)
+    return run_in_room(repo, [*EAT, *sys.argv[1:]], env, EAT_HOME)
 
 
 def proxy(

@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import signal
-import sys
 import uuid
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -12,10 +11,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from agent_team.home import PYTHON
 from agent_team.machine import keeper
 from agent_team.machine.clock import Clock
 
-KEEPER = (sys.executable, "-E", "-P", "-B", keeper.__file__)
+KEEPER = (*PYTHON, "-B", keeper.__file__)
 MAX_OUTPUT = 64 * 2**20
 
 

@@ -9,7 +9,6 @@ import json
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -17,6 +16,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from agent_team.errors import EatError, UsageError
+from agent_team.home import PYTHON
 from agent_team.machine.files import read_text, remove
 from agent_team.machine.git import Repo
 from agent_team.machine.gpus import chosen_gpus
@@ -61,7 +61,7 @@ def run_in_room(repo: Repo, command: Sequence[str], env: Mapping[str, str], call
     with near, errors.open("wb") as log:
         with far:
             holder = subprocess.Popen(
-                [sys.executable, "-E", "-P", "-m", "agent_team.room.holder", str(far.fileno())],
+                [*PYTHON, "-m", "agent_team.room.holder", str(far.fileno())],
                 env=env,
                 stdin=subprocess.PIPE,
                 stdout=log,

@@ -7,6 +7,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from agent_team.home import PYTHON
 from agent_team.machine.files import remove
 from agent_team.machine.room import Room
 from agent_team.room.login import LentLogin
@@ -22,7 +23,7 @@ async def hold(line: int) -> None:
         login = LentLogin(os.environ, Path(room.folder, "home"))
         proxy = AllowlistProxy(orders["hosts"], Path(room.folder, PROXY_LOG), os.environ)
         await asyncio.start_unix_server(proxy.handle, Path(room.sockets, PROXY_SOCKET), backlog=1024)
-        usher = [sys.executable, "-E", "-P", "-m", "agent_team.room.usher", str(line), *orders["command"]]
+        usher = [*PYTHON, "-m", "agent_team.room.usher", str(line), *orders["command"]]
         # The usher ends the room when its standard input closes, that is, when this process dies.
         walls = await asyncio.create_subprocess_exec(
             *orders["argv"], *usher, env=orders["env"], pass_fds=[line], stdin=asyncio.subprocess.PIPE

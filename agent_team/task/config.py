@@ -120,10 +120,9 @@ def _plain(node: yaml.Node, name: str, depth: int) -> object:
         if (word := str(key.value)) in found:
             raise UsageError(f"{name}, line {key.start_mark.line + 1}: `{word}` is set twice. Keep one.")
         found[word] = _plain(value, name, depth + 1)
-    # An empty setting is an omitted one, but an empty unknown key is still a misspelling.
-    return {
-        word: value for word, value in found.items() if value is not None or word not in Config.model_fields
-    }
+    # An empty setting is an omitted one. But a direction is never guessed, and an unknown key is still misspelt.
+    optional = Config.model_fields.keys() - {"direction"}
+    return {word: value for word, value in found.items() if value is not None or word not in optional}
 
 
 def _explain(place: tuple[int | str, ...], kind: str, message: str, given: object) -> str:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agent_team.errors import EatError
-from agent_team.home import EAT_HOME, PACKAGE, RECORD
+from agent_team.home import EAT, EAT_HOME, PACKAGE, RECORD
 from agent_team.machine import keeper
 from agent_team.machine.checkout import Checkout, Slots
 from agent_team.machine.files import remove, write_whole
@@ -102,7 +102,7 @@ class Site:
         self._installs = find_editable_installs(repo.root, task.links, self.env)
         self.room = this_room()
         self._bin = places.work / "bin"
-        self._write_tool("eat", [sys.executable, "-E", "-P", "-m", "agent_team"])
+        self._write_tool("eat", [*EAT])
 
     def tool(self, name: str, argv: Sequence[str]) -> Path:
         """An executable file that runs `argv` with its own arguments added."""

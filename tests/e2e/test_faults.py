@@ -1,11 +1,15 @@
 """What goes wrong in a week: the API, the agents and the evals."""
 
+import json
+import random
+import struct
 import time
+import zlib
 
 import pytest
 
-from agent_team.rehearsal.server import Reply, bash, in_turn
-from tests.support.project import SUM_EVAL, wait_for
+from agent_team.rehearsal.server import Call, Reply, bash, in_turn
+from tests.support.project import EAT, SUM_EVAL, wait_for
 from tests.support.scripts import play, solo, team
 
 WORK = solo("echo 5 > src/a.txt", "echo 7 > src/b.txt")
@@ -195,3 +199,49 @@ def test_unruly_evals_are_ended_whole_and_cleaned_up_after(project, isolation):
     assert "printed more than" in verdicts["iter_1/loud"]["detail"]
     assert log.read_text().split() == ["cleanup", "term", "cleanup"]
     assert project.processes() == []
+
+
+def test_a_command_that_goes_on_filling_the_disk_is_ended_under_the_pause(project, bubblewrap):
+    (project.folder / "state").mkdir()
+    small_disk = [
+        "bwrap",
+        "--die-with-parent",
+        "--dev-bind",
+        "/",
+        "/",
+        "--size",
+        "400000000",
+        "--tmpfs",
+        str(project.folder / "state"),
+    ]
+    notify = f'echo "$EAT_EVENT $EAT_MESSAGE" >> "{project.folder}/heard"'
+    project.create(isolation="off", min_free_gb=0.3, notify=notify)
+    project.plays(solo("while :; do head -c 10000000 /dev/zero >> $TMPDIR/log; sleep 0.1; done"))
+    project.start("run", "--strategy=solo", "--budget=9", program=[*small_disk, *EAT])
+    wait_for((project.folder / "heard").exists)
+    wait_for(lambda: not any("claude" in command for command in project.processes()), "the agent to be ended")
+    assert project.status()["state"] == "paused"
+    assert (project.folder / "heard").read_text().startswith("wait The run is paused: low disk")
+
+
+def test_a_long_task_a_file_mention_and_a_large_image_do_no_harm(project):
+    def chunk(kind, data):
+        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+    noise = random.Random(0)
+    rows = b"".join(b"\0" + noise.randbytes(1200) for _ in range(400))
+    header = struct.pack(">IIBBBBB", 400, 400, 8, 2, 0, 0, 0)
+    image = (
+        b"\x89PNG\r\n\x1a\n"
+        + chunk(b"IHDR", header)
+        + chunk(b"IDAT", zlib.compress(rows))
+        + chunk(b"IEND", b"")
+    )
+    task = "A rule.\n" * 25_000 + "The last rule."
+    project.create({"eat/task.md": task, "plot.png": image, "mentioned.txt": "inlined by mistake"})
+    project.plays(play(a=[Call("Read", {"file_path": "plot.png"}), "echo 5 > src/a.txt"]))
+    project.team(team("a").replace("Do the work", "See @mentioned.txt. Do the work"))
+    assert project.status()["best_score"] == 6
+    assert task in project.heard("a")
+    assert "inlined by mistake" not in project.heard("a")
+    assert '"image"' in json.dumps(project.requests()[-1].body["messages"])

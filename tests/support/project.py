@@ -130,10 +130,10 @@ class Project:
         (self.folder / "team.md").write_text(config)
         return self.folder / "team.md"
 
-    def start(self, *args, env=None):
+    def start(self, *args, env=None, program=EAT):
         with (self.folder / "console.txt").open("ab") as console:
             process = subprocess.Popen(
-                [*EAT, *map(str, args)],
+                [*program, *map(str, args)],
                 cwd=self.root,
                 env=self.env | (env or {}),
                 stdin=subprocess.DEVNULL,

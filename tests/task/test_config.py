@@ -41,6 +41,7 @@ def test_a_value_is_read_as_it_was_meant(text, key, value):
         ("eval_cost: -1", "not an amount"),
         ("min_gain: 2", "add a percent sign"),
         ("max_repeats: 0", "greater than or equal to 1"),
+        ("direction:", "'maximize' or 'minimize'"),
         ("direction: up", "'maximize' or 'minimize'"),
         ("protect: [a]\nprotect: [b]", "line 2: `protect` is set twice"),
         ("protect: [*.py]", "Put quotes around"),
