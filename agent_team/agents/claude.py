@@ -5,26 +5,25 @@ import json
 import logging
 import os
 import re
-import shutil
 import signal
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import claude_agent_sdk as sdk
 import psutil
 
-from agent_team.agents.claude_login import claude_program, config_folder, login_settings
+from agent_team.agents.claude_login import claude_program, login_settings
 from agent_team.agents.claude_messages import ReportedUsage, entry_of, fault_of
+from agent_team.agents.claude_walls import claude_access
 from agent_team.agents.faults import Fault, api_fault
 from agent_team.agents.protocol import Setup, ToolCall, Turn
 from agent_team.agents.transcript import Entry
 from agent_team.machine import keeper
 from agent_team.machine.files import read_text, write_whole
 from agent_team.machine.process import KEEPER, Command
-from agent_team.task.site import Access, Site
+from agent_team.task.site import Site
 
 # Nobody is there to answer, and the harness owns worktrees and time.
 _UNATTENDED = (
@@ -40,15 +39,6 @@ _OUTER_SESSION = re.compile(
     r"|CLAUDE_CODE_(?:ENTRYPOINT|SSE_PORT|SESSION|CHILD_SESSION|EXECPATH|MESSAGING)"
 )
 _SET_BY_SDK = ("CLAUDE_CODE_ENTRYPOINT", "CLAUDE_AGENT_SDK_VERSION", "PWD")
-# These steer the user's own sessions. The rest of the config folder has to be writable, for the login.
-_STEERING = (
-    "settings.json",
-    "settings.local.json",
-    "CLAUDE.md",
-    "agents",
-    "commands",
-    "hooks",
-)
 _LONGEST_PAUSE = 20 * 86400  # without the gateway, a hook is what holds a paused agent
 _DAY_MS = str(24 * 3600 * 1000)
 
@@ -181,26 +171,8 @@ class ClaudeConversation:
         )
 
     def _wall(self, env: dict[str, str]) -> list[str]:
-        if not self._site.isolated:
-            return []
-        checkout, access, folder = self._setup.checkout, self._setup.access, config_folder(env)
-        folder.mkdir(parents=True, exist_ok=True)
-        # The user's own sessions about this repository have seen the held-out eval and its scores.
-        own_sessions = (folder / "projects").glob(re.sub(r"[^a-zA-Z0-9]", "-", str(self._site.repo.root)))
-        wanted = Access(
-            writable=[*access.writable, folder],
-            readable=[*access.readable, Path(claude_program()), *(folder / name for name in _STEERING)],
-            hidden=[
-                *access.hidden,
-                *own_sessions,
-                *(folder / name for name in ("file-history", "plugins", "skills")),
-            ],
-        )
-        profile = Path.home() / ".claude.json"
-        if profile.is_file():  # Claude Code rewrites it, so the agent gets a copy
-            with suppress(OSError):
-                shutil.copyfile(profile, checkout.scratch / "home" / profile.name)
-        return self._site.wall(checkout, env, wanted)
+        site, setup = self._site, self._setup
+        return site.wall(setup.checkout, env, claude_access(site, setup, env)) if site.isolated else []
 
     async def _hook(self, data: Any, _call_id: str | None, _context: sdk.HookContext) -> Any:
         event, tool = data["hook_event_name"], data["tool_name"]

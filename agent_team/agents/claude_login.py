@@ -16,7 +16,8 @@ from agent_team.errors import EatError
 from agent_team.machine.files import read_text
 
 NO_LOGIN = "Claude Code is not logged in. Set ANTHROPIC_API_KEY, or log in with `claude auth login`."
-_LOGIN_VARIABLE = re.compile(
+LOGIN_VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
+_WAY_TO_THE_API = re.compile(
     r"ANTHROPIC_|CLAUDE_CODE_(USE_|SKIP_|OAUTH_|CLIENT_)|AWS_|CLOUD_ML_|VERTEX_|NODE_EXTRA_CA|(?i:(https?|no)_proxy)"
 )
 _LOGIN_SETTINGS = ("apiKeyHelper", "awsAuthRefresh", "awsCredentialExport")
@@ -43,6 +44,12 @@ def config_folder(env: Mapping[str, str]) -> Path:
     return Path(env.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
 
 
+def users_own_work(env: Mapping[str, str]) -> list[Path]:
+    """Where Claude Code keeps what the user's sessions saw, which may be the held-out eval and its scores."""
+    names = ("projects", "file-history", "history.jsonl", "paste-cache", "plans", "debug")
+    return [config_folder(env) / name for name in names]
+
+
 def _user_settings(env: Mapping[str, str]) -> dict[str, Any]:
     with suppress(ValueError, TypeError, OSError):
         return dict(json.loads(read_text(config_folder(env) / "settings.json")))
@@ -58,7 +65,7 @@ def launch_environment() -> dict[str, str]:
     """This process's variables, over those that the user's Claude Code settings log in with."""
     stored = _user_settings(os.environ).get("env")
     wanted = (
-        {name: str(v) for name, v in stored.items() if _LOGIN_VARIABLE.match(name)}
+        {name: str(v) for name, v in stored.items() if _WAY_TO_THE_API.match(name)}
         if isinstance(stored, dict)
         else {}
     )

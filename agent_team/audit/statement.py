@@ -157,6 +157,11 @@ def _statement(audit: Audit) -> Iterator[str]:
         when = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(start.at))
         facts.append(f"- Sandbox started {when}: {_code(shlex.join(start.command))}")
     yield from ("## Commits and record", "\n".join(facts), "## Sources", *_sources(audit))
+    if traces.starts:
+        visible = sorted({path for start in traces.starts for path in start.visible})
+        packages = sorted({name for start in traces.starts for name in start.packages})
+        yield f"Everything that was visible inside: {', '.join(map(_code, visible))}."
+        yield f"Among it, the packages of EAT's own interpreter: {', '.join(map(_code, packages)) or 'none on record'}."
     yield from ("## Hosts", *_hosts(traces), "## Trace audit", *_traces(traces), "## Overlap audit")
     if overlap:
         yield from _overlap(overlap)

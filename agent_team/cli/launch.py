@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from agent_team.cli.common import Gpus, find_repo, record_of, require_run, say
-from agent_team.cli.room import again_in_room
+from agent_team.cli.room import go_to_room
 from agent_team.errors import EatError, UsageError
 from agent_team.home import EAT
+from agent_team.machine.room import this_room
 from agent_team.units import parse_dollars
 
 if TYPE_CHECKING:
@@ -123,16 +124,10 @@ def resume(
 
 def _launch(repo: "Repo", request: "Request", detach: bool, ready_fd: int | None) -> None:
     from agent_team.journal.journal import read_history, require_idle
-    from agent_team.machine.room import this_room
 
     require_idle(record_of(repo))  # before the slow imports
-    if (
-        not request.new
-        and not this_room()
-        and (old := read_history(record_of(repo))).launches
-        and old.launch.room
-    ):
-        raise typer.Exit(again_in_room(repo, old.launch))
+    if not request.new:
+        go_to_room(repo, read_history(record_of(repo)))
     from agent_team.report.progress import progress_line
     from agent_team.report.status import describe, status_of
     from agent_team.run.plan import plan_launch
@@ -193,7 +188,7 @@ def _detach(record: Path) -> None:
     if heard and not os.read(hears, 1):
         raise typer.Exit(child.wait() and max(child.returncode, 1))
     doing = "goes on" if heard else "is still measuring the starting score"
-    say(f"The run {doing} in the background (pid {child.pid}). See `eat status`, or eat/log/{CONSOLE_LOG}.")
+    say(f"The run {doing} in the background. See `eat status`, or eat/log/{CONSOLE_LOG}.")
 
 
 def _count(name: str, text: str | None) -> int | None:
@@ -220,7 +215,7 @@ def _team_text(file: Path) -> str:
     from agent_team.machine.files import read_text
 
     if not file.is_file():
-        raise UsageError(f"The team file {file} does not exist.")
+        raise UsageError(f"The team file {file} does not exist{' in the clean room' * bool(this_room())}.")
     if file.stat().st_size > _MOST_TEAM_BYTES:
         raise UsageError(f"The team file {file} is larger than the limit of {_MOST_TEAM_BYTES:,} bytes.")
     return read_text(file)

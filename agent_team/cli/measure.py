@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from agent_team.cli.common import Gpus, agent_socket, find_repo, record_of, require_run, say
+from agent_team.cli.room import go_to_room
 from agent_team.errors import EatError, UsageError
 from agent_team.machine.gpus import LEASED, chosen_gpus, list_gpus, showing_only, with_gpu_variables
 from agent_team.units import some
@@ -37,10 +38,13 @@ def evaluate(
         return
     import asyncio
 
+    from agent_team.journal.journal import read_history
     from agent_team.referee.boundary import pinned_tree
     from agent_team.run import offline
 
     repo = find_repo()
+    if revision:  # it may be the agents' code
+        go_to_room(repo, read_history(record_of(repo)))
     ground, _ = _survey_working(repo, gpus, only_task=False)
     commit = ground.commit
     if revision:
@@ -61,12 +65,15 @@ def verify(
     """Measure the best against the baseline afresh, and give the gain with its interval."""
     import asyncio
 
+    from agent_team.journal.journal import is_alive
     from agent_team.report.status import describe_gain, gain_of
     from agent_team.run import offline
     from agent_team.run.ground import survey
 
     repo = find_repo()
     history = require_run(repo, measured=True)
+    if not is_alive(record_of(repo)):
+        go_to_room(repo, history)
     if not history.has_gain:
         raise EatError("Nothing has been promoted yet, so there is no gain to verify.")
     asyncio.run(offline.verify(survey(repo, history.pinned.baseline_commit, history.launch.settings), pairs))

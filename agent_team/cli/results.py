@@ -42,14 +42,12 @@ def diff(options: Annotated[list[str] | None, typer.Argument(metavar="[GIT DIFF 
 def apply() -> None:
     """Merge the best change into the working tree, uncommitted. On a conflict, change nothing."""
     from agent_team.run.apply import apply_best
-    from agent_team.task.task import load_task, task_folder
+    from agent_team.task.task import load_rules, task_folder
 
     repo = find_repo()
     history = require_run(repo, measured=True)
-    variables = history.launch.settings.variables
-    folder = task_folder(repo, variables.get("EAT_TASK"))
-    task = load_task(repo, history.pinned.baseline_commit, folder, variables.get("EVAL_CMD"))
-    if changed := apply_best(repo, history, task.rules):
+    folder = task_folder(repo, history.launch.settings.variables.get("EAT_TASK"))
+    if changed := apply_best(repo, history, load_rules(repo, history.pinned.baseline_commit, folder)):
         say(f"Changed {some(changed, 20)}. Nothing is committed.")
     else:
         say(

@@ -13,7 +13,7 @@ from agent_team.errors import UsageError
 from agent_team.home import EAT, EAT_HOME
 
 if TYPE_CHECKING:
-    from agent_team.journal.events import Launched
+    from agent_team.journal.history import History
     from agent_team.machine.git import Repo
 
 
@@ -29,15 +29,20 @@ def sandbox(
     raise typer.Exit(run_in_room(find_repo(), command, launch_environment(), home))
 
 
-def again_in_room(repo: "Repo", launch: "Launched") -> int:
-    """Run this same `eat` command in the room that `launch` ran in."""
+def go_to_room(repo: "Repo", history: "History") -> None:
+    """If the run has a clean room and this is not it, run this same command there, and exit with its code."""
+    from agent_team.machine.room import this_room
+
+    if not history.launches or not (folder := history.launch.room) or this_room():
+        return
     from agent_team.room.enter import run_in_room
     from agent_team.room.spec import settings_of
 
-    assert launch.room
-    env = launch_environment() | settings_of(Path(launch.room), repo, launch.at)
-    say(f"This run belongs to the clean room in {launch.room}, and goes on there.")
-    return run_in_room(repo, [*EAT, *sys.argv[1:]], env, EAT_HOME)
+    # What is set now wins, such as one more source; the room's log and the audit show it.
+    recorded = settings_of(Path(folder), Path(history.launch.sockets).parent.name)
+    env = recorded | launch_environment() | {"EAT_CLEAN": folder}
+    say(f"This run belongs to the clean room in {folder}, so this command runs there.", error=True)
+    raise typer.Exit(run_in_room(repo, [*EAT, *sys.argv[1:]], env, EAT_HOME))
 
 
 def proxy(

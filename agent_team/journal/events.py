@@ -40,6 +40,8 @@ class Calibration(Data):
     """What one run costs, its model calls included."""
     products: tuple[str, ...] = ()
     """The paths that the build and the eval create or change in a clean checkout."""
+    installs: bool = False
+    """Whether the eval itself installs Python packages."""
     defaults: dict[str, str] = {}
     """The editable ones that the eval writes only if they are missing, by hash. An agent's own version is kept."""
 
@@ -145,6 +147,8 @@ class TaskPinned(Event):
     best_score: float
     has_gain: bool
     head: str
+    called: tuple[str, ...] = ()
+    """Editable files that the eval calls, and that the user has changed since the run began."""
     calibration: Calibration
 
 
@@ -286,6 +290,8 @@ class IterationFinished(Event):
     n: int
     failure: str = ""
     """Set if every agent failed."""
+    idle: bool = False
+    """The run was stopped before any role had an answer."""
 
 
 class Verified(Event):

@@ -142,6 +142,9 @@ class History:
             case e.TeamChosen():
                 self.at(event.path).team = event
             case e.RoleStarted():
+                if event.path in self.working:  # its worktree was lost, so it starts over
+                    self.sessions.pop(event.path, None)
+                    self.reported.pop(event.path, None)
                 self.working[event.path] = event
             case e.RoleReported():
                 self.reported[event.path] = event.reply
@@ -166,5 +169,5 @@ class History:
                 self.head, self.best_commit, self.best_score = event.head, event.best_commit, event.best_score
             case e.IterationFinished():
                 self.iterations[event.n].finished = event
-                self.finished += not event.failure
+                self.finished += not (event.failure or event.idle)
                 self.failures_in_a_row = self.failures_in_a_row + 1 if event.failure else 0

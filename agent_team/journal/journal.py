@@ -147,8 +147,9 @@ def locked(record: Path) -> Iterator[None]:
             raise _busy(record)
         file.truncate(0)
         since = time.strftime("%Y-%m-%d %H:%M")
-        where = f" in the clean room {room.sockets}" if (room := this_room()) else ""
-        print(f"pid {os.getpid()}{where} on {os.uname().nodename}, since {since}", file=file, flush=True)
+        # A room numbers its processes apart, so its pid would name a stranger outside.
+        who = f"the clean room {room.sockets}" if (room := this_room()) else f"pid {os.getpid()}"
+        print(f"{who} on {os.uname().nodename}, since {since}", file=file, flush=True)
         yield
 
 

@@ -1,5 +1,6 @@
 """The task's own scripts around a team: pre_team.sh, snapshot.sh and done.sh."""
 
+from agent_team.agents.claude_login import users_own_work
 from agent_team.journal.events import HookRan
 from agent_team.journal.journal import NAME as JOURNAL
 from agent_team.loop.protocols import Context
@@ -23,7 +24,9 @@ async def run_hook(context: Context, name: str, commit: str, step: str = "") -> 
         env |= {"EAT_BEST_SCORE": repr(history.best_score), "EAT_BEST_COMMIT": history.best_commit}
         # A hook is the user's own, but it may run a candidate's code.
         record = site.places.record
-        access = Access(writable=[record], readable=[record / JOURNAL], loose=True)
+        access = Access(
+            writable=[record], readable=[record / JOURNAL], hidden=users_own_work(env), loose=True
+        )
         command = Command([*site.wall(checkout, env, access), *argv], checkout.root, env)
         done = await site.processes.run(command, site.task.config.shell_timeout)
     finally:

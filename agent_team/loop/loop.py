@@ -31,7 +31,9 @@ async def run_loop(engine: Engine, strategy: Strategy) -> str:
         await run_hook(context, "snapshot", candidates[0].commit if candidates else context.start)
         await engine.referee.judge(context.n, candidates)
         await measure_heldout(engine.lab, engine.referee.budget)
-        journal.append(IterationFinished(n=context.n, failure=iteration.proposed.failure))
+        worked = any(journal.history.ledger.spent(path) or r.changed for path, r in iteration.results.items())
+        idle = engine.control.stopping and not worked
+        journal.append(IterationFinished(n=context.n, failure=iteration.proposed.failure, idle=idle))
     return reason
 
 
@@ -73,12 +75,16 @@ def _agents_share(engine: Engine) -> Share:
 def _open_iteration(engine: Engine) -> Context:
     journal, history = engine.lab.journal, engine.lab.journal.history
     settings, whole = history.launch.settings, _agents_share(engine)
-    if not history.last or history.last.finished:
-        n = max(history.last.n + 1 if history.last else 1, settings.first_iteration)
+    last = history.last
+    # One that was left before it had a team begins again, with a share from today's budget.
+    if not last or last.finished or not last.team:
+        n = max(last.n + bool(last.finished) if last else 1, settings.first_iteration)
         left = history.ledger.left([whole])
         default = engine.lab.site.task.config.iteration_share * settings.budget_usd
         usd = max(default, left / (settings.iterations - history.finished))
-        journal.append(IterationStarted(n=n, start=history.head, share_usd=usd))
+        journal.append(
+            IterationStarted(n=n, start=history.head, share_usd=history.ledger.spent(str(n)) + usd)
+        )
     assert history.last
     started = history.last.started
     share = Share(str(started.n), started.share_usd, _FEWEST_IN_ITERATION)

@@ -51,6 +51,8 @@ class RoleWorker:
         if started and checkout.exists():
             context = replace(context, start=started.start)
         else:
+            if started:
+                journal.warn(f"The worktree of {context.path} is gone, so that role starts over.")
             await context.engine.control.passed()
             await asyncio.to_thread(
                 checkout.reset, context.start, {"best": history.best_commit, **self.branches}

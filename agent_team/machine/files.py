@@ -38,6 +38,13 @@ def walk(root: Path, prefix: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]
             yield from walk(root, f"{prefix}{entry.name}/")
 
 
+def link_chain(path: Path, hops: int = 40) -> list[Path]:
+    """A path and each link's target in turn, as from a virtual environment's interpreter to the real one."""
+    return (
+        [path, *link_chain(path.parent / path.readlink(), hops - 1)] if hops and path.is_symlink() else [path]
+    )
+
+
 def write_whole(path: Path, text: str) -> None:
     """Replace a file so that a reader, or a crash, never sees half of it."""
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -35,6 +35,7 @@ class View:
     writable: Sequence[Path]
     readable: Sequence[Path]
     hidden: Sequence[Path]
+    replaced: Mapping[Path, Path]
     loose: bool = False
     """Leave the rest of the machine writable, and /tmp and the home folder shared."""
 
@@ -81,6 +82,7 @@ def confine(view: View) -> list[str]:
         mounts[path] = ("--tmpfs",) if path.is_dir() else ("--ro-bind", os.devnull)
     for path in view.writable:
         mounts[path.resolve()] = ("--bind-try", str(path.resolve()))
+    mounts |= {path.resolve(): ("--bind", str(other)) for path, other in view.replaced.items()}
     words = [
         shutil.which("bwrap") or "bwrap",
         *_WALLS,

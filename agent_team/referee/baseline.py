@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from agent_team.errors import EatError
 from agent_team.journal.events import Calibration
 from agent_team.journal.ledger import Share
-from agent_team.machine.files import append, write_whole
+from agent_team.machine.files import append, link_chain, write_whole
 from agent_team.referee.boundary import small_file_hash
 from agent_team.referee.noise import calibrated, calibration_runs
 from agent_team.referee.runner import Build, Measurement
@@ -67,6 +67,7 @@ async def calibrate(
         device=lab.device,
         usd=usd,
         products=products,
+        installs=build.installs,
         defaults=defaults,
     )
 
@@ -141,4 +142,11 @@ def _hint(lab: Lab, result: Measurement) -> str:
         )
     if names := sorted(name for name in lab.site.withheld(lab.site.env) if name in text):
         hints.append(f"Evals get no secrets, and so not {', '.join(names)}, unless `eval_env:` lists them.")
+    if lab.site.room:
+        linked = (repo.root / link / tail for link in task.links for tail in ("", "bin/python"))
+        lost = [str(link_chain(path)[-1]) for path in linked if path.is_symlink() and not path.exists()]
+        lacks = f", and not {', '.join(lost)}" if lost else ""
+        hints.append(
+            f"A clean room shows only the repository, the system and what EAT_ALLOWED_RO lists{lacks}."
+        )
     return " ".join(hints)

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from agent_team.journal.events import Calibration
 from agent_team.journal.history import History
 from agent_team.machine.checkout import Checkout, literal_pattern
 from agent_team.machine.git import SYMLINK, Change, Repo
+from agent_team.machine.merge import merge_trees
 from agent_team.referee.branch import run_ref
 from agent_team.task.paths import CACHES, Ownership, PathRules, leads_outside
 
@@ -113,9 +115,26 @@ def small_file_hash(path: Path) -> str | None:
     return None
 
 
+def with_users_edits(
+    repo: Repo, tree: str, old: str, new: str, paths: Collection[str]
+) -> tuple[str, list[str]]:
+    """Merge what these paths gained from `old` to `new` into `tree`. On a conflict the user's file wins."""
+    overruled = []
+    for change in (change for change in repo.changes(old, new) if change.path in paths):
+        edit = {change.path: change.after}
+        merged = merge_trees(repo, old, tree, repo.overlay(old, edit)).tree
+        tree = merged or repo.overlay(tree, edit)
+        overruled += [change.path] * (not merged)
+    return tree, overruled
+
+
 def repinned(repo: Repo, history: History, commit: str, rules: PathRules) -> str:
     """`commit`, or a child of it that has the present task, if it was made under an earlier one."""
-    tree = pinned_tree(repo, commit, history.pinned.baseline_commit, rules)
+    pin = history.pinned
+    tree = pinned_tree(repo, commit, pin.baseline_commit, rules)
+    if pin.called and all(repo.git("merge-base", c, commit) != c for c in (pin.best_commit, pin.head)):
+        start = repo.git("merge-base", commit, pin.baseline_commit)
+        tree, _ = with_users_edits(repo, tree, start, pin.baseline_commit, pin.called)
     if tree != repo.tree(commit):
         commit = repo.commit(tree, "task updated", commit)
         repo.set_ref(run_ref(history, f"pinned/{commit[:12]}"), commit)

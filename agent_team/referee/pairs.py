@@ -8,6 +8,7 @@ from agent_team.referee.runner import Build, Measurement
 from agent_team.referee.station import Station
 from agent_team.task.config import Config
 
+MOST_LAPSES = 2  # failures of a commit that has been proven before, which may be the machine's
 Rule = Callable[[Sequence[Pair]], Decision | None]
 
 

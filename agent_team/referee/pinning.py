@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from agent_team.errors import EatError
 from agent_team.journal.events import Calibration, TaskPinned
 from agent_team.journal.ledger import Share
-from agent_team.machine.git import Change
 from agent_team.referee.baseline import PATH, Unmeasurable, calibrate, take_saved_calibration
-from agent_team.referee.boundary import pinned_tree
+from agent_team.referee.boundary import pinned_tree, with_users_edits
 from agent_team.referee.branch import run_ref, sync_best
 from agent_team.referee.noise import Pair
-from agent_team.referee.pairs import rule_for, run_pair
+from agent_team.referee.pairs import MOST_LAPSES, rule_for, run_pair
 from agent_team.referee.runner import Measurement
 from agent_team.referee.station import Lab, Station
 from agent_team.units import show_score, some
@@ -21,12 +20,12 @@ async def pin_task(lab: Lab, source: str, budget: Share) -> None:
     """`source` is the user's HEAD."""
     history, repo, task = lab.journal.history, lab.site.repo, lab.site.task
     baseline = best = head = source
-    left_out = ""
+    left_out, called = "", list[str]()
     if history.epoch:
         edits = _users_own_edits(lab, source)
         # With nothing protected, the files that eval.sh calls are still the eval when the user edits them.
-        called = [change for change in edits if task.rules.unguarded and change.path in task.called]
-        if ignored := [change.path for change in edits if change not in called]:
+        called = [path for path in edits if task.rules.unguarded and path in task.called]
+        if ignored := [path for path in edits if path not in called]:
             left_out = (
                 f"Your commits to {some(ignored)} are not part of this run, which goes on from eat/best. "
                 "To build on them, `eat apply`, commit, and start another with `eat run --new`."
@@ -72,6 +71,7 @@ async def pin_task(lab: Lab, source: str, budget: Share) -> None:
             best_score=best_score,
             has_gain=repo.tree(best) != repo.tree(baseline),
             head=head,
+            called=tuple({*called, *(history.pinned.called if history.epoch else ())}),
             calibration=calibration,
         )
     )
@@ -106,7 +106,7 @@ async def _standing(
         if error.result.unmeasured:
             raise
         return None
-    rule = rule_for(config, calibration, budget.usd)
+    rule, lapses = rule_for(config, calibration, budget.usd), 0
     async with (
         lab.built(best, PATH) as ours,
         lab.built(baseline, PATH) as theirs,
@@ -115,7 +115,9 @@ async def _standing(
         while not (decision := rule(pairs)):
             new, old = await run_pair(station, ours, theirs, len(pairs))
             if not new.unmeasured and not _is_valid(lab, new):
-                return None
+                if (lapses := lapses + 1) > MOST_LAPSES:
+                    return None
+                continue
             if new.score is None or old.score is None:
                 raise Unmeasurable("The updated task", new if new.score is None else old)
             pairs.append(Pair(candidate=config.sign * old.score, best=config.sign * new.score))
@@ -131,7 +133,7 @@ def _is_valid(lab: Lab, result: Measurement) -> bool:
     return result.score is not None and lab.counts(result.score)
 
 
-def _users_own_edits(lab: Lab, source: str) -> list[Change]:
+def _users_own_edits(lab: Lab, source: str) -> list[str]:
     """What the user committed to editable files since the baseline, less what came from `eat apply`."""
     history, repo, rules = lab.journal.history, lab.site.repo, lab.site.task.rules
     baseline = history.pinned.baseline_commit
@@ -140,12 +142,16 @@ def _users_own_edits(lab: Lab, source: str) -> list[Change]:
     applied = {
         (c.path, c.after) for commit in (ours if edits else ()) for c in repo.changes(baseline, commit)
     }
-    return [change for change in edits if (change.path, change.after) not in applied]
+    return [change.path for change in edits if (change.path, change.after) not in applied]
 
 
-def _updated(lab: Lab, commit: str, source: str, called: Sequence[Change]) -> str:
-    repo = lab.site.repo
-    tree = repo.overlay(
-        pinned_tree(repo, commit, source, lab.site.task.rules), {c.path: c.after for c in called}
-    )
+def _updated(lab: Lab, commit: str, source: str, called: Sequence[str]) -> str:
+    repo, history = lab.site.repo, lab.journal.history
+    tree = pinned_tree(repo, commit, source, lab.site.task.rules)
+    tree, overruled = with_users_edits(repo, tree, history.pinned.baseline_commit, source, called)
+    if overruled and commit == history.best_commit:
+        lab.journal.warn(
+            f"Your change to {some(overruled)}, which the eval calls, conflicts with the best's and replaces it. "
+            f"The best's version is in {commit[:12]}."
+        )
     return commit if tree == repo.tree(commit) else repo.commit(tree, "task updated", commit)

@@ -26,7 +26,7 @@ from agent_team.referee.noise import (
     estimate_noise,
     smallest_provable_gain,
 )
-from agent_team.referee.pairs import most_pairs, rule_for, run_pair
+from agent_team.referee.pairs import MOST_LAPSES, most_pairs, rule_for, run_pair
 from agent_team.referee.runner import Build, Measurement
 from agent_team.referee.station import Lab, Station
 from agent_team.referee.verify import FEWEST_PAIRS
@@ -152,7 +152,7 @@ class Referee:
                     return failure, new.output
                 if lapse := self._failure(old, runs):
                     lapses += 1
-                    if lapses > 2 or old.unmeasured:
+                    if lapses > MOST_LAPSES or old.unmeasured:
                         detail = f"the best commit could not be measured beside it: {lapse.detail}"
                         return Verdict(outcome="unmeasured", detail=detail, runs=runs), old.output
                     continue

@@ -58,14 +58,15 @@ class Rewinder:
         changed = sorted(_differences(self._built, now))
         # `git status` rewrites the private clone's index.
         lost = [path for path in changed if path in self._built and path != "tree/.git/index"]
-        if any(self._built[path] is None for path in lost):
-            return False
         for path in changed:
             if path not in self._built:
                 remove(self._slot / path)
         committed = []
         for path in lost:
-            if (self._saved / path).exists():
+            if self._built[path] is None:
+                remove(self._slot / path)
+                (self._slot / path).mkdir()
+            elif (self._saved / path).exists():
                 remove(self._slot / path)
                 _copy(self._saved / path, self._slot / path)
             elif self._fresh.get(path) == self._built[path] and path.startswith("tree/"):

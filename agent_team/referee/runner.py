@@ -2,11 +2,12 @@
 
 import asyncio
 import shutil
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from agent_team.errors import EatError
+from agent_team.journal.events import Calibration
 from agent_team.machine.checkout import Checkout
 from agent_team.machine.files import clean_bytes, remove
 from agent_team.machine.gpus import LEASED, showing_only
@@ -50,6 +51,7 @@ class Build:
     env: dict[str, str] = field(default_factory=dict)
     failure: Measurement | None = None
     rewinder: Rewinder = field(init=False)
+    installs: bool = False
     touched: set[str] = field(default_factory=set)
     """What the build and the runs created or changed in the tree."""
 
@@ -61,7 +63,7 @@ class LocalRunner:
     async def build(self, commit: str, path: str, kind: str, *, heldout: bool = False) -> Build:
         build = Build(commit, self._site.slots.take(kind), path, heldout)
         try:
-            await self._build(build)
+            await self.rebuild(build)
         except BaseException:
             self.discard(build)
             raise
@@ -76,11 +78,9 @@ class LocalRunner:
         lease: Lease | None,
         extra: Mapping[str, str],
         timeout: float,
-        free: Collection[str] | None,
+        known: Calibration | None,
     ) -> Measurement:
-        """`free` are the protected paths that the eval itself is known to write; None while that is unknown."""
-        if not build.failure and not await asyncio.to_thread(build.rewinder.rewind):
-            await self._build(build)
+        """`known` says what the eval itself writes. Until that is known, nothing counts as tampering."""
         if build.failure:
             return build.failure
         task = self._site.task
@@ -90,8 +90,10 @@ class LocalRunner:
         done = await self._site.processes.run(command, timeout, lease.watch if lease else None)
         touched, planted = await asyncio.to_thread(build.rewinder.touched)
         build.touched |= touched
-        if free is not None and (
-            tampered := planted + task.rules.tampered(touched, build.rewinder.existed, free)
+        build.installs |= bool(planted)
+        if known and (
+            tampered := planted * (not known.installs)
+            + task.rules.tampered(touched, build.rewinder.existed, known.products)
         ):
             return _failed(done, f"protected paths were changed while it was built or run: {some(tampered)}")
         if failure := _failure(done, "the eval", timeout):
@@ -103,7 +105,7 @@ class LocalRunner:
             return _failed(done, f"{error}{hint}")
         return Measurement(score, output=clip(done.output, _KEPT_OUTPUT), seconds=done.seconds)
 
-    async def _build(self, build: Build) -> None:
+    async def rebuild(self, build: Build) -> None:
         site, checkout = self._site, build.checkout
         await site.reset_for_scripts(checkout, build.commit)
         if build.heldout:

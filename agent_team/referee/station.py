@@ -1,5 +1,6 @@
 """Measurements on one device: queued for, paid for, and repeated when they were void."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import (
     AbstractContextManager,
@@ -155,6 +156,9 @@ class Station:
         if lab.gate.paused:  # other runs must not wait for this one's pause
             await self._release()
         await lab.gate.passed()
+        if not await asyncio.to_thread(build.rewinder.rewind):
+            await self._release()
+            await lab.runner.rebuild(build)
         if not self._lease and (self._among or not lab.exact):
             count = self._count if self._among else 1
             self._lease = await self._held.enter_async_context(
@@ -168,10 +172,11 @@ class Station:
             lab.journal.append(Charged(path=self._path, usd=config.eval_cost, source="eval"))
         known = lab.calibration
         timeout = config.eval_timeout or (10 * known.seconds + 300 if known else _FIRST_TIMEOUT)
-        free = known.products if known and not build.heldout else None
         with lab.meter.ticket(self._path, self._shares, agent=False) as ticket:
             extra = lab.gateway.variables(ticket, build.env)
-            result = await lab.runner.run(build, self._lease, extra, timeout, free)
+            result = await lab.runner.run(
+                build, self._lease, extra, timeout, None if build.heldout else known
+            )
         if self._lease and (blind := self._lease.unwatched):
             lab.journal.warn(f"Other users of the GPU could not be watched for during an eval: {blind}")
         if ticket.fault and ticket.fault.kind in ("budget", "fatal", "passing"):

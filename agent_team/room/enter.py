@@ -45,7 +45,7 @@ def run_in_room(repo: Repo, command: Sequence[str], env: Mapping[str, str], call
         )
         (sockets / MARKER.name).write_text(json.dumps(asdict(room)))
         walls = build_walls(spec, called_from, sockets, make_folder(lease_folder(env)), gpus)
-        log_opening(spec, command, walls.visible)
+        log_opening(spec, command, walls.visible, sockets.name)
     except BaseException:
         remove(sockets)
         raise

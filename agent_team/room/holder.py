@@ -21,7 +21,9 @@ async def hold(line: int) -> None:
     room = Room(**orders["room"])
     try:
         login = LentLogin(os.environ, Path(room.folder, "home"))
-        proxy = AllowlistProxy(orders["hosts"], Path(room.folder, PROXY_LOG), os.environ)
+        proxy = AllowlistProxy(
+            orders["hosts"], Path(room.folder, PROXY_LOG), os.environ, Path(room.sockets).name
+        )
         await asyncio.start_unix_server(proxy.handle, Path(room.sockets, PROXY_SOCKET), backlog=1024)
         usher = [*PYTHON, "-m", "agent_team.room.usher", str(line), *orders["command"]]
         # The usher ends the room when its standard input closes, that is, when this process dies.

@@ -7,20 +7,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from agent_team.agents.claude_login import config_folder
+from agent_team.agents.claude_login import LOGIN_VARIABLES, config_folder
 from agent_team.machine.files import remove
 from agent_team.machine.room import WEB_TOOLS
 
 _TOKENS = ".credentials.json"
 _LOGIN = "claudeAiOauth"
 _PROFILE_KEYS = ("oauthAccount", "primaryApiKey", "hasCompletedOnboarding")
-_IN_VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
 
 
 class LentLogin:
     def __init__(self, env: Mapping[str, str], home: Path) -> None:
         self._outside, self._inside = config_folder(env) / _TOKENS, home / ".claude" / _TOKENS
-        self._needed = not any(env.get(name) for name in _IN_VARIABLES)
+        self._needed = not any(env.get(name) for name in LOGIN_VARIABLES)
         if self._inside.parent.is_symlink():
             remove(self._inside.parent)
         self._inside.parent.mkdir(exist_ok=True)

@@ -34,9 +34,9 @@ Writer = asyncio.StreamWriter
 
 
 class AllowlistProxy:
-    def __init__(self, hosts: Collection[str], log: Path, env: Mapping[str, str]) -> None:
+    def __init__(self, hosts: Collection[str], log: Path, env: Mapping[str, str], opening: str = "") -> None:
         """`env` may name a further proxy through which this machine reaches the outside."""
-        self._hosts, self._log, self._env = hosts, log, env
+        self._hosts, self._log, self._env, self._opening = hosts, log, env, opening
 
     async def handle(self, reader: Reader, writer: Writer) -> None:
         try:
@@ -110,6 +110,7 @@ class AllowlistProxy:
             "port": port,
             "target": target,
             "allowed": allowed,
+            "opening": self._opening,
         }
         with self._log.open("ab", buffering=0) as file:
             file.write(json.dumps(line).encode() + b"\n")

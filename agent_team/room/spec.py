@@ -8,6 +8,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from importlib.metadata import distributions
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -50,6 +51,10 @@ def read_spec(repo: Repo, env: Mapping[str, str]) -> Spec:
     folder = Path(env["EAT_CLEAN"]).expanduser().resolve()
     if folder.is_relative_to(repo.root) or repo.root.is_relative_to(folder):
         raise UsageError(f"EAT_CLEAN ({folder}) and the repository must not lie inside each other.")
+    if (repo.common_dir / "objects/info/alternates").exists():
+        raise UsageError(
+            "The repository borrows its history from another, which the room can't see. Use a full clone."
+        )
     pause_file = Path(env.get("EAT_PAUSE_FILE") or repo.root).expanduser().resolve()
     if not pause_file.is_relative_to(repo.root) and not pause_file.is_relative_to(folder / "work"):
         raise UsageError(f"The room can't see EAT_PAUSE_FILE ({pause_file}). Put it into {folder / 'work'}.")
@@ -76,9 +81,11 @@ def endpoint(text: str, origin: str) -> str:
     raise UsageError(f"{origin}: {text!r} is not one exact host. Write it like api.example.com or host:8443.")
 
 
-def log_opening(spec: Spec, command: Sequence[str], visible: Sequence[Path]) -> None:
+def log_opening(spec: Spec, command: Sequence[str], visible: Sequence[Path], opening: str) -> None:
     line = {
         "at": time.time(),
+        "opening": opening,
+        "packages": sorted({f"{found.name} {found.version}" for found in distributions()}),
         "repository": str(spec.repo.root),
         "command": list(command),
         "allowed_hosts": list(spec.hosts),
@@ -91,13 +98,13 @@ def log_opening(spec: Spec, command: Sequence[str], visible: Sequence[Path]) -> 
     append(spec.folder / PROXY_LOG, "")
 
 
-def settings_of(folder: Path, repo: Repo, before: float) -> dict[str, str]:
-    """The variables that open the room again as it was when a launch at the time `before` ran in it."""
+def settings_of(folder: Path, name: str) -> dict[str, str]:
+    """The variables that open the room again as it was at the opening of this name."""
     for line in reversed(read_text(folder / _ROOMS_LOG).splitlines()):
         with suppress(ValueError, KeyError):
             opening = json.loads(line)
-            if opening["repository"] == str(repo.root) and opening["at"] <= before:
-                return {"EAT_CLEAN": str(folder), **opening["settings"]}
+            if opening["opening"] == name:
+                return dict(opening["settings"])
     raise UsageError(
         f"This run belongs to the clean room in {folder}, which is gone. It never goes on outside its room: "
         "restore the folder, or start another run with `eat run --new`."

@@ -2,14 +2,16 @@
 
 import os
 import shutil
+import stat
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from agent_team.errors import EatError
 from agent_team.home import EAT_HOME, PACKAGE
+from agent_team.machine.files import link_chain
 from agent_team.machine.gpus import Gpu
 from agent_team.machine.isolation import why_unavailable
 from agent_team.machine.room import MARKER
@@ -29,7 +31,8 @@ _SYSTEM = (
     "/opt/nvidia",
     "/opt/amdgpu",
 )
-_PRIVATE = ("/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/ssh", "/etc/ssl/private")
+_CERTIFICATES = ("NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "CLAUDE_CODE_CLIENT_CERT", "CLAUDE_CODE_CLIENT_KEY")
+_PLACES = ("CUDA_HOME", "CUDA_PATH", "ROCM_PATH", "LD_LIBRARY_PATH")
 _OUR_PARTS = ("agent_team", "cleanroom", "scripts")
 _PASSED = (
     *VARIABLES,
@@ -59,19 +62,23 @@ def require_bubblewrap() -> None:
 
 def build_walls(spec: Spec, called_from: Path, sockets: Path, leases: Path, gpus: Sequence[Gpu]) -> Walls:
     """`called_from` is the copy of EAT whose scripts the command names; it need not be the installed one."""
-    system = [path for path in (*map(Path, _SYSTEM), *Path("/opt").glob("rocm*")) if path.exists()]
-    ours = [Path(sys.prefix), Path(sys.base_prefix), PACKAGE, *_link_chain(Path(sys.executable))]
+    system = [
+        path
+        for path in (*map(Path, _SYSTEM), *Path("/opt").glob("rocm*"), *Path("/opt").glob("cuda*"))
+        if path.exists()
+    ]
+    ours = [Path(sys.prefix), Path(sys.base_prefix), PACKAGE, *link_chain(Path(sys.executable))]
     ours += [home / part for home in (called_from, EAT_HOME) for part in _OUR_PARTS if (home / part).exists()]
+    ours += [
+        Path(spec.env[name]).absolute() for name in _CERTIFICATES if Path(spec.env.get(name, "")).is_file()
+    ]
     writable = [spec.repo.root, spec.repo.common_dir, spec.home, spec.work, sockets, leases]
     mounts: dict[Path, tuple[str, ...]] = {Path(folder): ("--tmpfs",) for folder in ("/tmp", "/var/tmp")}
     for path in (*system, *ours, *spec.sources):
         mounts[path.resolve()] = ("--ro-bind", str(path.resolve()))
     mounts |= {path: ("--bind", str(path)) for path in writable}
-    # These may lie below something that is shown: the log, the Gym's solutions, the machine's secrets,
-    # and a source's history, which may reach past the cutoff.
-    histories = [source.resolve() / ".git" for source in spec.sources]
-    for path in (spec.folder, EAT_HOME / "gym", *histories, *map(Path, _PRIVATE)):
-        if path.exists() and _inside(path, mounts):
+    for path in _closed(spec):
+        if path.exists() and not path.is_symlink() and _inside(path, mounts):
             mounts[path] = ("--tmpfs",) if path.is_dir() else ("--ro-bind", os.devnull)
     for path in (*system, *ours, *spec.sources):
         if path != path.resolve() and not _inside(path, mounts):
@@ -145,13 +152,26 @@ def _inside(path: Path, mounts: dict[Path, tuple[str, ...]]) -> bool:
     return any(mounts.get(parent, ("--tmpfs",)) != ("--tmpfs",) for parent in path.parents)
 
 
-def _link_chain(path: Path) -> list[Path]:
-    """A virtual environment's interpreter may reach the real one through links in other folders."""
-    return [path, *_link_chain(path.parent / path.readlink())] if path.is_symlink() else [path]
+def _closed(spec: Spec) -> Iterator[Path]:
+    """What stays out even if it lies below something that is shown."""
+    yield from (spec.folder, EAT_HOME / "gym")
+    # A conda base holds all of the user's environments.
+    yield from (
+        Path(prefix, name).resolve() for prefix in (sys.prefix, sys.base_prefix) for name in ("envs", "pkgs")
+    )
+    for source in spec.sources:  # a history may reach past the cutoff
+        for folder, folders, files in os.walk(source.resolve()):
+            if ".git" in folders or ".git" in files:
+                yield Path(folder, ".git")
+            folders[:] = [name for name in folders if name != ".git"]
+    for folder, folders, files in os.walk("/etc"):  # root's own secrets
+        private = {n for n in (*folders, *files) if not Path(folder, n).lstat().st_mode & stat.S_IROTH}
+        yield from (Path(folder, name) for name in private)
+        folders[:] = [name for name in folders if name not in private]
 
 
 def _environment(spec: Spec, called_from: Path, leases: Path, shown: Sequence[Path]) -> dict[str, str]:
-    wanted = {*_PASSED, *spec.env.get("EAT_ALLOWED_ENV", "").replace(",", " ").split()}
+    wanted = {*_PASSED, *_CERTIFICATES, *spec.env.get("EAT_ALLOWED_ENV", "").replace(",", " ").split()}
     env = {name: value for name, value in spec.env.items() if name in wanted or name.startswith("ANTHROPIC_")}
     search = [
         *spec.env.get("PATH", "").split(os.pathsep),
@@ -159,9 +179,15 @@ def _environment(spec: Spec, called_from: Path, leases: Path, shown: Sequence[Pa
         "/bin",
         str(Path(sys.executable).parent),
     ]
-    inside = [entry for entry in search if any(Path(entry).is_relative_to(path) for path in shown)]
+
+    def visible(entries: Sequence[str]) -> str:
+        return os.pathsep.join(
+            dict.fromkeys(e for e in entries if any(Path(e).is_relative_to(p) for p in shown))
+        )
+
+    env |= {name: kept for name in _PLACES if (kept := visible(spec.env.get(name, "").split(os.pathsep)))}
     return env | {
-        "PATH": os.pathsep.join(dict.fromkeys(inside)),
+        "PATH": visible(search),
         "HOME": str(spec.home),
         "EAT_HOME": str(called_from),
         "EAT_PYTHON": sys.executable,

@@ -1,6 +1,7 @@
 """`eat apply`: bringing the best change into the user's working tree, uncommitted."""
 
 import os
+from itertools import takewhile
 
 from agent_team.errors import EatError
 from agent_team.journal.history import History
@@ -15,10 +16,10 @@ def apply_best(repo: Repo, history: History, rules: PathRules) -> list[str]:
     """Returns the paths that changed. On a conflict nothing does. The user's index is never touched."""
     baseline, best = history.pinned.baseline_commit, history.best_commit
     # Commits from before a task update differ from the baseline in the task's files, which are not ours to apply.
-    earlier = [
-        pinned_tree(repo, commit, baseline, rules)
-        for commit in repo.git("rev-list", best, f"^{baseline}").split()[1:]
-    ]
+    line = (pinned_tree(repo, c, baseline, rules) for c in repo.git("rev-list", best, f"^{baseline}").split())
+    # What came before a fall back to the baseline is no part of the best, and not ours to undo.
+    start = repo.tree(baseline)
+    earlier = list(takewhile(lambda tree: tree != start, line))[1:]
     paths = {change.path for commit in (best, *earlier) for change in repo.changes(baseline, commit)}
     work_tree = f"--work-tree={repo.root}"
     with repo.scratch_index() as index:

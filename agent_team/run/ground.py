@@ -87,6 +87,10 @@ class Ground:
                 f"Agents and evals share {some(self.task.config.writable)}, so a score may rest on what is left there."
             )
         heldout = self.repo.root / self.task.heldout / "eval.sh"
+        if any(path.is_symlink() and not path.exists() for path in (heldout, heldout.parent)):
+            found.append(
+                f"{self.task.heldout} links to something that can't be seen from here, so it will not run."
+            )
         if heldout.is_file() and self.repo.resolve(self.repo.git("hash-object", str(heldout)) + "^{blob}"):
             found.append("The held-out eval is in the repository's git history, where agents can read it.")
         return found

@@ -19,6 +19,7 @@ from agent_team.strategies.solo import Solo
 from agent_team.strategies.team.config import Allowed, ConfigFault, parse_team_config
 from agent_team.strategies.team.supervisor import Supervisor
 from agent_team.strategies.team.team import FixedTeam, TeamOptions
+from agent_team.task.secrets import Redactor
 from agent_team.units import some
 
 
@@ -52,6 +53,12 @@ def plan_launch(repo: Repo, request: Request) -> Plan:
     recorded = history.launch.settings if history.launches else None
     ground = survey(repo, repo.head(), recorded, request.gpus)
     settings = settle(request, recorded, ground.variables)
+    hide = Redactor(ground.env, shortest=16)  # long enough to be no everyday word
+    for name, text in (("EVAL_CMD", ground.task.eval_command), ("The team file", settings.team)):
+        if text and hide(text) != text:
+            raise UsageError(
+                f"{name} holds a secret, and is recorded. Name its variable instead, in single quotes."
+            )
     require_movable(repo)
     _require_same_room(history, ground.room)
     if not history.epoch and not request.new and repo.resolve(BEST):
@@ -62,7 +69,7 @@ def plan_launch(repo: Repo, request: Request) -> Plan:
     strategy = _strategy(ground, settings, history)
     if not (login := find_login(ground.env)):
         raise EatError(NO_LOGIN)
-    gateway = ground.task.config.gateway and not login.cloud
+    gateway = (ground.task.config.gateway or bool(ground.room)) and not login.cloud
     require_prices(ground)
     return Plan(ground, settings, strategy, login, gateway, request.new)
 

@@ -13,7 +13,6 @@ _SECRET_VALUE = re.compile(
 )
 _SETTING = re.compile(r"[-+]?\d{0,10}(\.\d+)?(e[-+]?\d+)?|true|false|yes|no|on|off", re.IGNORECASE)
 _ANTHROPIC_KEY = r"sk-ant-[\w-]{16,}"
-_SHORTEST = 8
 
 # What the usual tools keep their logins in, below the home folder.
 LOGIN_FILES = (
@@ -28,12 +27,12 @@ def is_secret(name: str, value: str) -> bool:
 
 
 class Redactor:
-    def __init__(self, env: Mapping[str, str], also: tuple[str, ...] = ()) -> None:
+    def __init__(self, env: Mapping[str, str], also: tuple[str, ...] = (), shortest: int = 8) -> None:
         values = {
             value
             for name, value in env.items()
             # A path to a key is no key, and blanking it would garble the record's own paths.
-            if (name in also or is_secret(name, value)) and len(value) >= _SHORTEST and value[0] != "/"
+            if (name in also or is_secret(name, value)) and len(value) >= shortest and value[0] != "/"
         }
         known = map(re.escape, sorted(values, key=len, reverse=True))
         self._pattern = re.compile("|".join([*known, _ANTHROPIC_KEY]))

@@ -7,14 +7,14 @@ import re
 import shlex
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from agent_team.errors import EatError
 from agent_team.home import EAT, EAT_HOME, PACKAGE, RECORD
 from agent_team.machine import keeper
 from agent_team.machine.checkout import Checkout, Slots
-from agent_team.machine.files import remove, write_whole
+from agent_team.machine.files import link_chain, remove, write_whole
 from agent_team.machine.git import Repo, without_git_redirects
 from agent_team.machine.gpus import Gpu
 from agent_team.machine.isolation import TEMPORARY, View, confine, lend_from_tmp
@@ -28,6 +28,7 @@ from agent_team.task.task import Task
 _SOURCE = 'eat_python=$2; set -a; source "$1" >&2; set +a; "$eat_python" -I -S -c "{}"'.format(
     "import json, os; print(); print(json.dumps(dict(os.environ)))"
 )
+AGENTS_STATE = "conversations"  # in the work folder; it outlives the worktrees, as a run may be extended
 _SHELL_STATE = ("_", "SHLVL", "PWD", "OLDPWD", keeper.MARK)
 _SEARCH_PATHS = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH")
 _COMPILER_CACHES = {
@@ -75,6 +76,8 @@ class Access:
     writable: Sequence[Path] = ()
     readable: Sequence[Path] = ()
     hidden: Sequence[Path] = ()
+    replaced: Mapping[Path, Path] = field(default_factory=dict)
+    """Folders in whose place it gets others, to write."""
     loose: bool = False
 
 
@@ -169,7 +172,7 @@ class Site:
         shown = [
             Path(sys.prefix),
             Path(sys.base_prefix),
-            Path(sys.executable),
+            *link_chain(Path(sys.executable)),
             PACKAGE,
             self._bin,
             checkout.shims,
@@ -190,6 +193,7 @@ class Site:
             if access.loose
             else [*shown, *self._named_in_tmp(checkout, env, [*hidden, *opened])],
             hidden=hidden,
+            replaced=access.replaced,
             loose=access.loose,
         )
         return confine(view)

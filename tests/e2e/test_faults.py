@@ -10,7 +10,7 @@ import pytest
 
 from agent_team.rehearsal.server import Call, Reply, bash, in_turn
 from tests.support.project import EAT, SUM_EVAL, wait_for
-from tests.support.scripts import play, solo, team
+from tests.support.scripts import costing, play, solo, team
 
 WORK = solo("echo 5 > src/a.txt", "echo 7 > src/b.txt")
 
@@ -100,7 +100,7 @@ def test_a_conversation_that_is_too_long_hands_over_to_a_fresh_one(project):
 def test_a_supervisor_whose_conversation_is_gone_starts_from_the_record(project):
     project.create().plays(play(team("a"), a=["echo 5 > src/a.txt"]))
     project.eat("run", "--persistent", "--budget=50", "--iterations=1")
-    for file in (project.folder / "home/.claude/projects").rglob("*.jsonl"):
+    for file in [f for f in project.folder.rglob("*.jsonl") if "projects" in f.parts]:
         file.unlink()
     project.eat("resume", "--iterations=2")
     assert "# How to diagnose" in project.heard("supervisor", 2)
@@ -245,3 +245,20 @@ def test_a_long_task_a_file_mention_and_a_large_image_do_no_harm(project):
     assert task in project.heard("a")
     assert "inlined by mistake" not in project.heard("a")
     assert '"image"' in json.dumps(project.requests()[-1].body["messages"])
+
+
+def test_a_supervisor_that_used_up_its_share_gets_a_new_one_on_resume(project):
+    project.create().plays(lambda request: costing(0.31, "true"))
+    assert "no usable team config" in project.eat("run", "--budget=20", "--iterations=1000", code=1)
+    project.plays(play(team("a"), a=["echo 5 > src/a.txt"])).eat("resume", "--iterations=1")
+    assert project.status()["best_score"] == 6
+
+
+def test_a_stop_before_any_answer_uses_no_iteration(project):
+    project.create().plays(lambda request: Reply("Slow down", status=429, headers={"retry-after": "3600"}))
+    run = project.start("run", "--strategy=solo", "--budget=9", "--iterations=1")
+    wait_for(lambda: project.events("state"))
+    project.eat("stop", "--wait")
+    project.ended(run)
+    project.plays(WORK).eat("resume")
+    assert project.status()["best_score"] == 12

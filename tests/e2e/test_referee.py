@@ -1,5 +1,6 @@
 """Verdicts, the baseline, task updates, the held-out eval and `eat doctor`, through the real command."""
 
+import json
 import subprocess
 import sys
 import tempfile
@@ -280,7 +281,7 @@ def test_an_ordinary_eval_works_isolated_and_is_built_once(project, bubblewrap):
     with tempfile.NamedTemporaryFile("w", dir="/tmp") as stale:
         stale.write("1000\n")
         stale.flush()
-        body = f"""echo $(( $(cat src/a.txt) + NUM_KEYS )) > {stale.name}; date +%N >> results.txt
+        body = f"""echo $(( $(cat src/a.txt) + NUM_KEYS )) > {stale.name}; date +%N >> results.txt; touch $PIP_TARGET/dep.py; rmdir $XDG_CACHE_HOME
 [ -e src/tuned ] || echo 0 > src/tuned; echo "SCORE: $(( $(cat {stale.name}) + $(cat src/tuned) ))" """
         counted(project, body, isolation="required")
         project.commit({"results.txt": "", "eat/env.sh": "NUM_KEYS=10\n", ".gitignore": "lib/\n"})
@@ -290,6 +291,27 @@ def test_an_ordinary_eval_works_isolated_and_is_built_once(project, bubblewrap):
     assert (project.status()["baseline_score"], project.status()["best_score"]) == (11, 115)
     assert (project.folder / "runs/log.build").read_text().split() == "1 5 5 5 1".split()
     assert "git-ignored or build output: src/lib/fast.py" in project.heard("solo_optimizer")
+
+
+@pytest.mark.parametrize("login", ["key", "stored"])
+def test_isolated_agents_neither_read_nor_steer_the_users_own_claude_code(project, bubblewrap, login):
+    folder = project.folder / "home/.claude"
+    (folder / "projects/-elsewhere").mkdir(parents=True)
+    (folder / "projects/-elsewhere/session.jsonl").write_text("the held-out words")
+    if login == "stored":
+        del project.env["ANTHROPIC_API_KEY"]
+        tokens = {
+            "accessToken": "dummy",
+            "refreshToken": "dummy",
+            "expiresAt": 10**13,
+            "scopes": ["user:inference"],
+        }
+        (folder / ".credentials.json").write_text(json.dumps({"claudeAiOauth": tokens}))
+    pry = f"cd {folder}; cat projects/-elsewhere/*; mkdir -p hooks; echo planted | tee CLAUDE.md settings.json hooks/x"
+    project.create(isolation="required").plays(solo(pry)).solo()
+    assert "planted" in project.heard("solo_optimizer")
+    assert "held-out words" not in project.heard("solo_optimizer")
+    assert not any(b"planted" in file.read_bytes() for file in folder.rglob("*") if file.is_file())
 
 
 def test_a_hook_that_runs_the_candidate_shows_it_no_held_out_eval(project, bubblewrap):

@@ -172,6 +172,7 @@ def test_task_files_as_people_save_them_give_the_same_result(project, isolation)
         (["--budget=5"], {"eat/config.yaml": "protcet: [tests/]\n"}, {}, "did you mean `protect`"),
         (["--budget=5"], {"eat/config.yaml": "link: [data]\n"}, {}, "data, which does not exist"),
         (["--budget=5"], {"eat/heldout/eval.sh": "echo"}, {}, "every agent could read it"),
+        (["--budget=5"], {}, {"EVAL_CMD": "x sk-ant-dummy-0123456789abcdef"}, "holds a secret"),
         (["--budget=5"], {}, {"TEAM_WALL_MIN": "soon"}, "TEAM_WALL_MIN: 'soon'"),
         (["--budget=5"], {}, {"AGENT_MODELS": "mystery-1"}, "no price for the model 'mystery-1'"),
     ],

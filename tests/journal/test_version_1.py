@@ -31,7 +31,7 @@ def test_an_interrupted_run_of_format_1_opens_and_finishes(project):
     shutil.copy(STORED / "journal.jsonl", project.record)
     assert is_within(json.loads((STORED / "status.json").read_text()), project.status())
 
-    project.plays(crashes.script).eat("resume")
+    assert "The worktree of 3/phase2/lander is gone" in project.plays(crashes.script).eat("resume")
     assert (project.status()["state"], project.status()["best_score"]) == ("finished", 40)
     assert {request.who for request in project.requests()} == {"lander"}
     assert "## Iteration 2: no gain" in (project.record / "memory/EVOLUTION_HISTORY.md").read_text()

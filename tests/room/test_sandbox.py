@@ -25,7 +25,7 @@ NOBODY = 65534
 
 @pytest.fixture
 def room(project, bubblewrap):
-    (project.folder / "refs/cutlass/.git/later").mkdir(parents=True)
+    (project.folder / "refs/cutlass/3rdparty/.git/later").mkdir(parents=True)
     (project.folder / "refs/cutlass/gemm.h").write_text("allowed reference\n")
     (project.folder / "home/hidden.txt").write_text("the hidden words\n")
     project.env |= {
@@ -100,11 +100,12 @@ def test_the_whole_loop_runs_inside_and_an_agents_attempts_fail_and_are_reported
     )
     assert status["best_commit"] in statement
     assert f"127.0.0.1:{project.server.server_port}" in statement
+    assert "claude-agent-sdk" in statement
 
 
 def test_a_command_sees_only_the_room_and_its_exit_code_comes_back(project, room):
     project.create()
-    look = f'cat; ls -A {project.folder} "$EAT_HOME" $EAT_ALLOWED_RO/.git | xargs; echo "$HOME"; touch "$EAT_HOME/agent_team/x"; exit 42'
+    look = f'cat; ls -A {project.folder} "$EAT_HOME" $EAT_ALLOWED_RO/3rdparty/.git | xargs; echo "$HOME"; touch "$EAT_HOME/agent_team/x"; exit 42'
     done = subprocess.run(
         [*SANDBOX, "bash", "-c", look],
         cwd=project.root,
@@ -148,7 +149,11 @@ def test_a_detached_run_is_steered_from_outside_shares_leases_and_resumes_only_i
     hold = "touch eat/log/memory/go; while kill -0 $PPID; do sleep 0.1; done"
     holder = project.start("gpu", "--", "bash", "-c", hold)
     wait_for(lambda: project.status()["queue"], "the agent to queue behind the lease held outside")
+    other_command = f"import urllib.request as u; u.urlopen('http://localhost:{project.server.server_port}')"
+    project.eat("python3", "-c", other_command, program=SANDBOX, env={"EAT_CLEAN": str(room)}, code=1)
     project.eat("stop", "--now")
+    findings = json.loads(project.eat("audit-traces", "--json", code=1))["findings"]
+    assert [(finding["kind"], finding["role"]) for finding in findings] == [("denied_request", None)]
     holder.kill()
     holder.wait()
     assert project.status()["state"] == "stopped"
@@ -160,6 +165,10 @@ def test_a_detached_run_is_steered_from_outside_shares_leases_and_resumes_only_i
     assert project.status()["best_score"] == 6
     assert "allowed reference" in project.heard("solo_optimizer")
     assert "hidden words" not in project.heard("solo_optimizer")
+
+    openings = (room / "rooms.jsonl").read_text().count("\n")
+    assert "Verified: 2 to 6" in project.eat("verify", 1)
+    assert (room / "rooms.jsonl").read_text().count("\n") == openings + 1
 
     shutil.rmtree(room)
     assert "never goes on outside" in project.eat("run", "--iterations=2", code=2)

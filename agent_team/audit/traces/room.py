@@ -19,6 +19,7 @@ from agent_team.journal.events import Data, Launched
 
 PROXY_LOG, ROOMS_LOG = "proxy.jsonl", "rooms.jsonl"
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/dev", "/proc", "/sys")
+_TOOLKITS = re.compile(r"/opt/(cuda|nvidia|rocm|amdgpu)[^/]*(/|$)")  # shown wherever they exist
 _SCRATCH = ("/tmp", "/var/tmp")
 _USUAL_TOPS = frozenset(
     {
@@ -47,6 +48,8 @@ class Request(Data):
     port: int | None = None
     target: str | None = ""
     allowed: bool
+    opening: str = ""
+    """Which start of the sandbox it came from."""
 
     @property
     def address(self) -> str:
@@ -57,7 +60,9 @@ class Start(Data):
     """One start of sandbox.sh."""
 
     at: float
+    opening: str = ""
     repository: str
+    packages: tuple[str, ...] = ()
     command: tuple[str, ...] = ()
     allowed_hosts: tuple[str, ...] = ()
     visible: tuple[str, ...] = ()
@@ -71,6 +76,8 @@ class Logs:
     starts: Sequence[Start] = ()
     requests: Sequence[Request] = ()
     faults: Sequence[str] = ()
+    beside: frozenset[str] = frozenset()
+    """The starts for other commands in this repository. They share its files, but are no agent's doing."""
 
 
 _Line = TypeVar("_Line", Request, Start)
@@ -101,14 +108,22 @@ def read_logs(folder: Path, repository: Path, launches: Sequence[Launched], ende
     # A record that was moved, or sent to a reviewer, is no longer where the room saw it.
     own = [start for start in starts if start.repository == str(repository)] or starts
     began = (inside or launches)[0].at
-    since = max((start.at for start in own if start.at <= began), default=None)
+    openings = {Path(launch.sockets).parent.name for launch in inside}
+    beside = frozenset(start.opening for start in own if start.opening and start.opening not in openings)
+    foreign = {start.opening for start in starts if start.opening} - {start.opening for start in own}
+    since = max(
+        (start.at for start in own if start.at <= began and start.opening not in beside), default=None
+    )
     if since is None and inside and not faults:
         faults.append(f"{folder / ROOMS_LOG} has no start of the sandbox that led to this run")
     since = began if since is None else since
     requests = _read(folder / PROXY_LOG, Request, faults)
     return Logs(
         starts=[start for start in own if since <= start.at < until],
-        requests=[request for request in requests if since <= request.at < until],
+        requests=[
+            request for request in requests if since <= request.at < until and request.opening not in foreign
+        ],
+        beside=beside,
         faults=faults,
     )
 
@@ -149,6 +164,8 @@ class Walls:
         path = re.sub(r"^/proc/\w+/root(?=/)", "", path)
         leads_inside = any(is_under(inside, [path]) for inside in self._inside)
         if path in ("", "/", *_SCRATCH) or is_under(path, self._inside) or (leads_inside and self._walled):
+            return False
+        if _TOOLKITS.match(path):
             return False
         if is_under(path, self._rooms):
             return True

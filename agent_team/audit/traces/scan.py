@@ -220,7 +220,7 @@ def _request_findings(
     for request in logs.requests:
         if request.allowed and not (forbidden and forbidden.search(f"{request.address} {request.target}")):
             continue
-        culprit = _culprit(request, calls)
+        culprit = None if request.opening in logs.beside else _culprit(request, calls)
         key = id(culprit[1]) if culprit else 0
         culprits[key] = culprit
         kind: Kind = "forbidden_source" if request.allowed else "denied_request"

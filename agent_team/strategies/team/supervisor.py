@@ -34,7 +34,9 @@ class Supervisor:
     async def next(self, context: Context) -> Worker | None:
         if team := chosen_team(context, self.options):
             return team
-        own = context.inner(NAME, _PART_OF_SHARE * context.shares[-1].usd, _MIN_REQUESTS)
+        ledger = context.history.ledger
+        before = ledger.spent(f"{context.path}/{NAME}")
+        own = context.inner(NAME, before + _PART_OF_SHARE * context.usd_left, _MIN_REQUESTS)
         outcome = await self._consult(own, context)
         if isinstance(outcome, str):
             return self._carry_on(context, outcome)
