@@ -57,7 +57,7 @@ def lay_out(folder: Path) -> None:
     )
     append(
         folder / "eat/config.yaml",
-        "# Fewer than the defaults, to keep the demo short.\ncalibration_runs: 10\nmax_repeats: 6\n",
+        "# Fewer than the defaults, to keep the demo short.\ncalibration_runs: 10\nmax_repeats: 10\n",
     )
     for command in (
         ("init", "--quiet"),

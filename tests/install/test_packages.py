@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from agent_team.machine.isolation import why_unavailable
+
 
 def from_a_wheel(user, source):
     # `build` makes the wheel from the sdist, so this covers that too.
@@ -20,12 +22,15 @@ def from_a_git_url(user, source):
     return f"git+{source.as_uri()}"
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("package", [from_a_wheel, from_a_git_url])
 def test_the_installed_package_runs_the_demo_and_has_its_home(user, source, package):
     tools = user.folder / "home/my data"
     places = {"UV_TOOL_DIR": str(tools), "UV_TOOL_BIN_DIR": str(tools / "bin")}
     user.eat("tool", "install", package(user, source), program=["uv"], env=places)
-    tracked = user.git("ls-files", "gym", "agent_team/launch_stateless.sh", cwd=source).splitlines()
+    tracked = user.git(
+        "ls-files", "gym", "cleanroom", "agent_team/launch_stateless.sh", cwd=source
+    ).splitlines()
     shutil.rmtree(source)
 
     output = user.eat("demo", user.root, program=[tools / "bin/eat"])
@@ -48,3 +53,9 @@ def test_the_installed_package_runs_the_demo_and_has_its_home(user, source, pack
     # No `eat` is on PATH, so the launcher has to find the one that it was installed with.
     refusal = user.eat("none", program=[home / "agent_team/launch_stateless.sh"], code=2)
     assert "iterations must be a whole number" in refusal
+    if not why_unavailable():
+        room = {"EAT_CLEAN": str(user.folder / "clean")}
+        inside = user.eat(
+            "bash", home / "agent_team/eat.sh", "status", program=[home / "cleanroom/sandbox.sh"], env=room
+        )
+        assert "finished" in inside
