@@ -382,7 +382,6 @@ cd "$EAT_ROOT"; .venv/bin/python -m pip install -q --no-index $TMPDIR/x-1-py3-no
     assert not (site / "x.py").exists()
 
 
-@pytest.mark.alone
 def test_a_task_that_init_wrote_runs_through_the_loop(project):
     slow = "import time\ndef total():\n    time.sleep(0.4)\n    return sum(range(100))\n"
     project.create(
