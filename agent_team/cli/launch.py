@@ -44,6 +44,7 @@ ReadyFd = Annotated[int | None, typer.Option(hidden=True)]
 class StrategyName(StrEnum):
     team = "team"
     solo = "solo"
+    ensemble = "ensemble"
 
 
 def run(
@@ -62,7 +63,8 @@ def run(
     ] = None,
     gpus: Gpus = None,
     strategy: Annotated[
-        StrategyName | None, typer.Option(help="solo is one agent and no supervisor.")
+        StrategyName | None,
+        typer.Option(help="solo is one agent and no supervisor; ensemble races guidances."),
     ] = None,
     team: Annotated[
         Path | None, typer.Option(metavar="FILE", help="One fixed team, and no supervisor.")

@@ -28,6 +28,9 @@ class Settings(Data):
     """The text of `--team FILE`."""
     first_iteration: int = 1
     variables: dict[str, str] = {}
+    agent: str = "claude"
+    """The program of the supervisor, and of every role that names none."""
+    tmux: bool = False
 
 
 class Calibration(Data):

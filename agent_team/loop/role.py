@@ -34,6 +34,7 @@ class RoleWorker:
     timeout: float | None = None
     origin: str = ""
     """In words, the earlier line that it continues."""
+    agent: str | None = None
     branches: Mapping[str, str] = field(default_factory=dict)
     """Other commits to offer in its private clone, by branch name."""
 
@@ -86,6 +87,7 @@ class RoleWorker:
             reminder=self.prompt,
             resume=session_id,
             keeps_work=True,
+            agent=self.agent,
             fresh_start=lambda: self._full_prompt(context, takes_over=True),
             last_turn=lambda ending: render("last_turn", ending=ending),
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from agent_team.agents.metering import Ticket
 from agent_team.journal.events import Ending
@@ -28,6 +29,10 @@ class Seat:
     fresh_start: Callable[[], str]
     """The prompt for a new conversation, if this one can't go on."""
     last_turn: Callable[[Ending], str | None]
+    agent: str | None = None
+    """The agent program; None for the run's own."""
+    guidance: Path | None = None
+    """A folder outside the checkout that it may revise. Its `skills/` load as the agent's own."""
 
     def seconds(self, context: Context) -> float:
         return min(self.timeout, context.seconds or self.timeout)
@@ -39,6 +44,8 @@ class Seat:
             env = {name: v for name, v in env.items() if name not in config.eval_env or "ANTHROPIC" in name}
         if context.history.launch.gateway:
             env |= context.engine.lab.gateway.variables(ticket, env)
+        if self.guidance:
+            env["EAT_GUIDANCE"] = str(self.guidance)
         if not self.keeps_work:
             env["EAT_MEMORY"] = str(context.engine.memory.copy_to(self.checkout.scratch / "memory"))
         return env

@@ -15,10 +15,7 @@ from agent_team.machine.room import Room
 from agent_team.referee.branch import BEST, require_movable
 from agent_team.run.ground import Ground, survey
 from agent_team.run.settings import Request, settle
-from agent_team.strategies.solo import Solo
-from agent_team.strategies.team.config import Allowed, ConfigFault, parse_team_config
-from agent_team.strategies.team.supervisor import Supervisor
-from agent_team.strategies.team.team import FixedTeam, TeamOptions
+from agent_team.run.strategy import choose_strategy
 from agent_team.task.secrets import Redactor
 from agent_team.units import some
 
@@ -66,7 +63,7 @@ def plan_launch(repo: Repo, request: Request) -> Plan:
             "The branch eat/best exists, but eat/log/ has no run that made it. "
             "`eat run --new` keeps it under eat/archive/ and starts a run."
         )
-    strategy = _strategy(ground, settings, history)
+    strategy = choose_strategy(ground, settings, history, ("claude",))
     if not (login := find_login(ground.env)):
         raise EatError(NO_LOGIN)
     gateway = (ground.task.config.gateway or bool(ground.room)) and not login.cloud
@@ -89,22 +86,3 @@ def require_prices(ground: Ground) -> None:
     for model in filter(None, (ground.options.supervisor_model, *ground.options.agent_models)):
         if not prices.may_be_chosen(model):
             raise UsageError(unpriced(model))
-
-
-def _strategy(ground: Ground, settings: Settings, history: History) -> Strategy:
-    options = ground.options
-    if settings.strategy == "solo":
-        return Solo(options.default_model)
-    team_options = TeamOptions(options.default_model, options.team_wall_seconds)
-    allowed = Allowed(
-        settings.team_size, options.agent_models, options.gpus, ("claude",), frozenset(history.lines)
-    )
-    if settings.team is None:
-        adopted = ground.env.get("RESUME_SESSION_ID", "").strip() or None
-        return Supervisor(allowed, team_options, options.supervisor_model, options.refresh_usd, adopted)
-    try:
-        return FixedTeam(parse_team_config(settings.team, allowed, markers_required=False), team_options)
-    except ConfigFault as fault:
-        raise UsageError(
-            f"The team file cannot be used:\n{fault}\n(--team-size, --gpus and AGENT_MODELS set the limits.)"
-        ) from None

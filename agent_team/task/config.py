@@ -8,6 +8,7 @@ import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from agent_team.errors import UsageError
+from agent_team.task.ensemble import EnsembleConfig
 from agent_team.units import parse_dollars, parse_duration, parse_fraction
 
 _UNSET = ("", "~", "null", "Null", "NULL")
@@ -63,6 +64,10 @@ class Config(BaseModel):
     allow_zero_baseline: bool = False
     zero_is_valid: bool = False
 
+    runner: Annotated[Literal["local", "ray"], _Word] = "local"
+    ray_address: str | None = None
+
+    ensemble: EnsembleConfig = EnsembleConfig()
     iteration_share: Annotated[float, _from_text(parse_fraction), Field(gt=0, le=1)] = 0.25
     gateway: bool = True
     prices: dict[str, Price] = {}
@@ -128,7 +133,8 @@ def _plain(node: yaml.Node, name: str, depth: int) -> object:
 def _explain(place: tuple[int | str, ...], kind: str, message: str, given: object) -> str:
     key = ".".join(map(str, place))
     if kind == "extra_forbidden":
-        known = list((Config if len(place) == 1 else Price).model_fields)
+        section = Config if len(place) == 1 else EnsembleConfig if place[0] == "ensemble" else Price
+        known = list(section.model_fields)
         nearest = difflib.get_close_matches(str(place[-1]).lower(), known, n=1, cutoff=0)
         return f"unknown key `{key}`; did you mean `{nearest[0]}`?"
     if kind == "value_error":

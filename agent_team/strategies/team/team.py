@@ -104,6 +104,7 @@ class Team:
             prompt=role.prompt,
             gpus=[gpu for gpu in context.site.gpus if role.gpus is None or gpu.index in role.gpus],
             model=role.model or self._options.default_model,
+            agent=role.agent,
             owns=role.owns,
             timeout=role.timeout_s,
             origin=origin,
