@@ -6,6 +6,8 @@
 environments=${EAT_ENV_DIR:-${XDG_DATA_HOME:-${HOME:?set HOME or EAT_ENV_DIR}/.local/share}/eat/environments}
 [[ $environments == /* ]] || environments=$PWD/$environments
 
+minor=11 # the oldest Python 3 that will do
+
 say() { printf 'eat: %s\n' "$*" >&2; }
 fail() {
     say "$@"
@@ -25,6 +27,14 @@ use_installed_copy() {
 use_development_tools() {
     use_given_python agent_team pytest xdist ||
         use_environment "dev-$(cksum "$root/pyproject.toml" | digest)" --editable "${root}[dev]"
+}
+
+# Sets $python to an interpreter that has Harbor, whose loaders the tests use. Harbor needs Python 3.12.
+harbor='harbor-0.26.0'
+use_harbor() {
+    # With the dev extra's uv this takes seconds, where pip takes minutes.
+    local minor=12 PATH=${python%/*}:$PATH
+    use_environment "$harbor" "${harbor/-/==}"
 }
 
 digest() { LC_ALL=C sort | cksum | tr -s ' \t' '-'; }
@@ -56,7 +66,7 @@ set_up() {
     # A version manager's shim can be on PATH and still not run.
     uv=$(command -v uv) && "$uv" --version >/dev/null 2>&1 || uv=
     base=$(find_python) ||
-        fail "EAT needs Python 3.11 or later, and there is none on PATH. Get one with" \
+        fail "EAT needs Python 3.$minor or later, and there is none on PATH. Get one with" \
             "'uv python install 3.12', 'brew install python' or 'apt install python3.11 python3.11-venv'."
     { mkdir -p "$environments" && exec 9>>"$environments/lock"; } ||
         fail "Cannot write to $environments. Set EAT_ENV_DIR to a folder that you can write to."
@@ -91,12 +101,13 @@ find_python() {
     local needs name
     # Debian's Python can't make a venv until another package is installed, so prefer one that can.
     for needs in ensurepip sys; do
-        for name in python3 python3.14 python3.13 python3.12 python3.11 python; do
-            "$name" -I -c "import sys, $needs; assert sys.version_info >= (3, 11); print(sys.executable)" \
+        for name in python3 python3.14 python3.13 python3.12 python3.11 python \
+            "${PYENV_ROOT:-${HOME:-}/.pyenv}"/versions/3.*/bin/python3; do
+            "$name" -I -c "import sys, $needs; assert sys.version_info >= (3, $minor); print(sys.executable)" \
                 2>/dev/null && return
         done
     done
-    [ -n "$uv" ] && "$uv" python find --system --no-project '>=3.11' 2>/dev/null
+    [ -n "$uv" ] && "$uv" python find --system --no-project ">=3.$minor" 2>/dev/null
 }
 
 install_with_uv() {
@@ -118,7 +129,7 @@ install_with_pip() {
 remove_unused() {
     local processes old
     processes=$(ps -A -ww -o args= 2>/dev/null) || return 0
-    for old in "$environments"/run-[0-9]* "$environments"/dev-[0-9]*; do
+    for old in "$environments"/run-[0-9]* "$environments"/dev-[0-9]* "$environments"/harbor-[0-9]*; do
         if [[ -f $old/pyvenv.cfg && $processes != *"/${old##*/}/"* ]] &&
             [ -z "$(find "$old/ready" -mtime -30 2>/dev/null)" ]; then
             rm -f "$old/ready" && rm -rf "$old"

@@ -1,6 +1,8 @@
 """Fixtures for the tests that drive the real `eat` command."""
 
 import fcntl
+import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -11,11 +13,32 @@ pytest.register_assert_rewrite("tests.support")
 
 from tests.support.project import Project  # noqa: E402
 
+MARKERS = [
+    "alone: it needs a really measured speed-up, so no other test runs beside it",
+    "heavy: slow, or it needs large dependencies; chosen by --all or -m heavy",
+    "installs: it needs a package index, so it must start no agent and no Ray; chosen by --installs",
+]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="run the heavy tests too")
+    parser.addoption("--installs", action="store_true", help="run only the tests that install packages")
+
 
 def pytest_configure(config):
-    config.addinivalue_line(
-        "markers", "alone: it needs a really measured speed-up, so no other test runs beside it"
-    )
+    for marker in MARKERS:
+        config.addinivalue_line("markers", marker)
+
+
+def pytest_collection_modifyitems(config, items):
+    def chosen(item):
+        if item.get_closest_marker("installs"):
+            return config.option.installs
+        with_heavy = config.getoption("all") or "heavy" in config.option.markexpr
+        return not config.option.installs and (with_heavy or not item.get_closest_marker("heavy"))
+
+    config.hook.pytest_deselected(items=[item for item in items if not chosen(item)])
+    items[:] = filter(chosen, items)
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -31,7 +54,8 @@ def pytest_runtest_protocol(item):
 
 
 @pytest.fixture
-def project(tmp_path):
+def project(tmp_path, request):
+    assert not request.node.get_closest_marker("installs"), "no agent may start with the network in reach"
     with Project(tmp_path) as made:
         yield made
 
@@ -40,6 +64,18 @@ def project(tmp_path):
 def bubblewrap():
     if reason := why_unavailable():
         pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def harbor_python():
+    """An interpreter that has Harbor: EAT_HARBOR_PYTHON, or the one that scripts/test has set up."""
+    if given := os.environ.get("EAT_HARBOR_PYTHON"):
+        return Path(given)
+    asking = 'root=.; source scripts/environment.sh; echo "$environments/$harbor"'
+    folder = subprocess.check_output(["bash", "-c", asking], cwd=Path(__file__).parents[1], text=True)[:-1]
+    if not Path(folder, "ready").exists():
+        pytest.skip("Harbor is not set up: run scripts/test with Python 3.12 or later installed")
+    return Path(folder, "bin/python")
 
 
 @pytest.fixture(params=["required", "off"], ids=["isolated", "not isolated"])
