@@ -19,6 +19,7 @@ from agent_team.agents.claude_messages import ReportedUsage, entry_of, fault_of
 from agent_team.agents.claude_walls import claude_access
 from agent_team.agents.faults import Fault, api_fault
 from agent_team.agents.protocol import Setup, ToolCall, Turn
+from agent_team.agents.skills import skills_plugin
 from agent_team.agents.transcript import Entry
 from agent_team.machine import keeper
 from agent_team.machine.files import read_text, write_whole
@@ -160,6 +161,7 @@ class ClaudeConversation:
             # The SDK's own limit goes by its own prices.
             max_budget_usd=None if config.prices else setup.self_metered_usd or None,
             strict_mcp_config=True,
+            plugins=[{"type": "local", "path": str(plugin)}] if (plugin := skills_plugin(setup)) else [],
             verbatim_prompts=True,
             forward_subagent_text=True,
             permission_mode="default",  # `bypassPermissions` refuses to run as root

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol
 
 from agent_team.agents.faults import Fault
@@ -54,6 +55,8 @@ class Setup:
     listener: Listener
     self_metered_usd: float | None
     """Set if no gateway meters the program: it has to report its usage, and stop by itself at this sum."""
+    skills: Path | None = None
+    """A folder of `<name>/SKILL.md`, to load as the agent's own skills."""
 
 
 @dataclass(frozen=True)

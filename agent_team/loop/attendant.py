@@ -51,6 +51,8 @@ class Attendant:
             return (
                 'Other roles write LEARNINGS.md at the same time. Add to it with `eat learn "..."` in Bash.'
             )
+        if self._seat.guidance and target.is_relative_to(self._seat.guidance.resolve()):
+            return None
         if target.is_relative_to(site.repo.root) and not (
             self._seat.keeps_work and target.is_relative_to(site.places.memory)
         ):

@@ -52,7 +52,7 @@ async def seated(context: Context, seat: Seat) -> AsyncIterator["Session"]:
             checkout=seat.checkout,
             env=await seat.environment(context, ticket) | {"EAT_SOCKET": str(socket)},
             access=Access(
-                writable=[site.places.memory] if seat.keeps_work else [],
+                writable=[site.places.memory] * seat.keeps_work + ([seat.guidance] if seat.guidance else []),
                 readable=[site.places.record, socket],
             ),
             rules=seat.rules,
@@ -61,6 +61,7 @@ async def seated(context: Context, seat: Seat) -> AsyncIterator["Session"]:
             self_metered_usd=None if context.history.launch.gateway else context.usd_left,
             transcript=Transcript(context.folder, context.journal.redact, timer.elapsed),
             listener=attendant,
+            skills=seat.guidance and seat.guidance / "skills",
         )
         session = Session(context, seat, setup, attendant)
         try:

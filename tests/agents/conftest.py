@@ -1,0 +1,68 @@
+"""Running a test's own coroutine inside a real run, in this process, where it can seat agents."""
+
+import os
+from dataclasses import replace
+
+import pytest
+
+from agent_team.loop.seat import Seat
+from agent_team.machine.git import Repo
+from agent_team.referee.boundary import Boundary
+from agent_team.run.plan import plan_launch
+from agent_team.run.run import launch
+from agent_team.run.settings import Request
+from agent_team.task.paths import Ownership
+
+
+class Bench:
+    def __init__(self, project, monkeypatch):
+        self._project, self._monkeypatch = project, monkeypatch
+
+    def run(self, trial, budget=50, **request):
+        """`trial` gets the context of the first iteration."""
+        for name in list(os.environ):
+            self._monkeypatch.delenv(name)
+        for name, value in self._project.env.items():
+            self._monkeypatch.setenv(name, value)
+        self._trial, self._error = trial, None
+        plan = plan_launch(Repo.find(self._project.root), Request(budget, 1, strategy="solo", **request))
+        history = launch(replace(plan, strategy=self), lambda *_: None, print, lambda: None)
+        if self._error:
+            raise self._error
+        assert history.state.state != "failed", history.state.reason
+        return history
+
+    async def next(self, context):
+        try:
+            await self._trial(context)
+        except Exception as error:
+            self._error = error
+        context.engine.control.stop()
+
+    @staticmethod
+    def seat(context, **changes):
+        site = context.site
+        checkout = site.slots.take("role")
+        checkout.reset(context.start)
+        seat = Seat(
+            name="tester",
+            checkout=checkout,
+            boundary=Boundary(
+                checkout, context.start, site.task.rules, Ownership(()), context.history.calibration
+            ),
+            gpus=(),
+            model=None,
+            timeout=300,
+            resume=None,
+            keeps_work=True,
+            rules="The standing rules.",
+            reminder="The assignment, again.",
+            fresh_start=lambda: "Begin afresh.",
+            last_turn=lambda ending: f"Last turn, because of {ending}.",
+        )
+        return replace(seat, **changes)
+
+
+@pytest.fixture
+def bench(project, monkeypatch):
+    return Bench(project, monkeypatch)
