@@ -22,6 +22,7 @@ _DOLLARS = re.compile(
     r"\s*(?:usd|dollars?|\$)?",
     re.ASCII,
 )
+_CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def parse_duration(text: str, *, bare_unit: float = 1) -> float:
@@ -69,6 +70,11 @@ def show_dollars(dollars: float) -> str:
 
 def show_score(score: float | None) -> str:
     return "none" if score is None else f"{score:.6g}"
+
+
+def printable(text: str) -> str:
+    """Agents and evals wrote much of what is shown, and it must not steer the terminal."""
+    return _CONTROL.sub("", text)
 
 
 def clip(text: str, most: int) -> str:

@@ -1,7 +1,6 @@
 """What the commands share: printing, and finding the repository and its run."""
 
 import os
-import re
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -10,20 +9,19 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from agent_team.errors import EatError, UsageError
+from agent_team.units import printable
 
 if TYPE_CHECKING:
     from agent_team.journal.history import History
     from agent_team.machine.git import Repo
 
 Gpus = Annotated[str | None, typer.Option(metavar="LIST", help="The GPUs to use, such as 0,1 or 0-3.")]
-# Agents and evals wrote much of what is printed, and it must not steer the terminal.
-_CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def say(text: str, *, error: bool = False) -> None:
     stream = sys.stderr if error else sys.stdout
     try:
-        print(_CONTROL.sub("", text), file=stream, flush=True)
+        print(printable(text), file=stream, flush=True)
     except OSError:  # a run outlives its terminal or its pipe
         with suppress(OSError):
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
@@ -34,13 +32,17 @@ def agent_socket() -> Path | None:
     return Path(socket) if (socket := os.environ.get("EAT_SOCKET")) else None
 
 
-def find_repo() -> "Repo":
-    from agent_team.machine.git import Repo
-
+def require_operator() -> None:
     if agent_socket():
         raise UsageError(
             "An agent has `eat eval`, `eat gpu` and `eat learn`. The other commands are the operator's."
         )
+
+
+def find_repo() -> "Repo":
+    from agent_team.machine.git import Repo
+
+    require_operator()
     return Repo.find(Path.cwd())
 
 

@@ -188,6 +188,8 @@ class RoleStarted(Event):
     path: str
     slot: str
     start: str
+    gpus: tuple[int, ...] = ()
+    """Those that it sees."""
 
 
 class RoleReported(Event):
@@ -217,6 +219,14 @@ class Queued(Event):
     path: str
     behind: tuple[str, ...]
     """Who holds what it waits for; empty once the wait is over."""
+
+
+class Leased(Event):
+    type: Literal["leased"] = "leased"
+    path: str
+    gpus: tuple[int, ...]
+    held: bool
+    """False once they are given back."""
 
 
 class HookRan(Event):
@@ -325,6 +335,7 @@ AnyEvent = Annotated[
     | RoleReported
     | RoleFinished
     | Queued
+    | Leased
     | PhaseMerged
     | HookRan
     | RequestOpened

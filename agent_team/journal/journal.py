@@ -28,9 +28,14 @@ def _adapter() -> TypeAdapter[AnyEvent]:
 
 def _parse(file: Path) -> tuple[list[AnyEvent], int]:
     """The events, and how many bytes they take. A last line that a crash tore is left out."""
-    *lines, _unfinished = (file.read_bytes() if file.exists() else b"").split(b"\n")
+    return parse_lines(file.read_bytes() if file.exists() else b"", file)
+
+
+def parse_lines(content: bytes, file: Path, first: int = 1) -> tuple[list[AnyEvent], int]:
+    """The same for the part of `file` that begins with line number `first`."""
+    *lines, _unfinished = content.split(b"\n")
     events, length = [], 0
-    for number, line in enumerate(lines, 1):
+    for number, line in enumerate(lines, first):
         try:
             data = json.loads(line)
             if number == 1 and isinstance(data, dict) and data.get("format", FORMAT) > FORMAT:
@@ -39,7 +44,7 @@ def _parse(file: Path) -> tuple[list[AnyEvent], int]:
                 )
             events.append(_adapter().validate_python(data))
         except (ValueError, TypeError) as error:
-            if number == len(lines) and not isinstance(error, ValidationError):
+            if number == first + len(lines) - 1 and not isinstance(error, ValidationError):
                 break
             raise EatError(
                 f"{file}, line {number}, is damaged or from a newer EAT. "

@@ -58,7 +58,8 @@ class RoleWorker:
             await asyncio.to_thread(
                 checkout.reset, context.start, {"best": history.best_commit, **self.branches}
             )
-            journal.append(RoleStarted(path=context.path, slot=checkout.slot.name, start=context.start))
+            slot, gpus = checkout.slot.name, tuple(gpu.index for gpu in self.gpus)
+            journal.append(RoleStarted(path=context.path, slot=slot, start=context.start, gpus=gpus))
         boundary = Boundary(
             checkout, context.start, site.task.rules, Ownership(self.owns), history.calibration
         )

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 
 from agent_team.agents.gateway import Gateway
 from agent_team.agents.metering import Gate, Meter
-from agent_team.journal.events import Calibration, Charged, Queued
+from agent_team.journal.events import Calibration, Charged, Leased, Queued
 from agent_team.journal.journal import Journal
 from agent_team.journal.ledger import Share
 from agent_team.machine.gpus import Gpu
@@ -84,6 +84,9 @@ class Lab:
                 lease = await held.enter_async_context(
                     self.leases.take(who, among=among, count=count, on_wait=on_wait)
                 )
+            if gpus := tuple(gpu.index for gpu in lease.gpus):
+                self.journal.append(Leased(path=path, gpus=gpus, held=True))
+                held.callback(lambda: self.journal.append(Leased(path=path, gpus=gpus, held=False)))
             yield lease
 
     @asynccontextmanager
