@@ -95,8 +95,54 @@ class Verdict(Data):
     runs: int = 0
 
 
+class Guidance(Data):
+    """Documents and skills that steer an agent. Its files are in `guidance/<id>/` of the record."""
+
+    id: str
+    parent: str | None = None
+    elo: float
+    """When it joined."""
+    digest: str
+    origin: str = ""
+    """In words, where one without a step came from."""
+    step: str = ""
+    """The path of the worker that wrote it."""
+
+
+class Solver(Data):
+    id: str
+    commit: str
+    tree: str
+    score: float | None
+    """None if it failed."""
+    detail: str = ""
+    step: str = ""
+    """The path of the worker that wrote it."""
+    log: str = ""
+    """Its eval's output, as a path in the record."""
+
+
+class Entrant(Data):
+    name: str
+    guidance: str
+    agent: str | None = None
+
+
+class Placing(Data):
+    name: str
+    guidance: str
+    score: float | None
+    void: bool = False
+    """Its result says nothing about the guidance."""
+
+
 class Event(Data):
     at: float = Field(default_factory=time.time)
+
+
+class LoopEvent(Event):
+    loop: str = ""
+    """The path of an inner loop; empty for the run's own."""
 
 
 class RunStarted(Event):
@@ -160,7 +206,7 @@ class Calibrated(Event):
     calibration: Calibration
 
 
-class IterationStarted(Event):
+class IterationStarted(LoopEvent):
     type: Literal["iteration_started"] = "iteration_started"
     n: int
     start: str
@@ -175,6 +221,45 @@ class TeamChosen(Event):
     config: str = ""
     reused: bool = False
     """The supervisor gave no config, so this is the one before."""
+
+
+class LoopOpened(Event):
+    """A loop takes a role's place. Written again, it scores the loop's head under an updated task."""
+
+    type: Literal["loop_opened"] = "loop_opened"
+    path: str
+    strategy: str
+    start: str
+    score: float | None
+
+
+class Populated(LoopEvent):
+    """Members that join an ensemble from outside its races."""
+
+    type: Literal["populated"] = "populated"
+    guidances: tuple[Guidance, ...] = ()
+    solvers: tuple[Solver, ...] = ()
+
+
+class RaceDrawn(Event):
+    type: Literal["race_drawn"] = "race_drawn"
+    path: str
+    entrants: tuple[Entrant, ...]
+    solvers: tuple[str, ...]
+    guidances: tuple[str, ...]
+    """With `solvers`, the references that all entrants share."""
+    seeded_start: str = ""
+    """The commit of an earlier run that the race starts from, in place of the head."""
+
+
+class RaceRated(Event):
+    type: Literal["race_rated"] = "race_rated"
+    path: str
+    placings: tuple[Placing, ...]
+    ratings: dict[str, float]
+    guidances: tuple[Guidance, ...]
+    solvers: tuple[Solver, ...]
+    """With `guidances`, those that join."""
 
 
 class SessionOpened(Event):
@@ -269,7 +354,7 @@ class AgentEvaluated(Event):
     failure: str = ""
 
 
-class Proposed(Event):
+class Proposed(LoopEvent):
     """An iteration's worker has ended."""
 
     type: Literal["proposed"] = "proposed"
@@ -278,7 +363,7 @@ class Proposed(Event):
     failure: str = ""
 
 
-class Judged(Event):
+class Judged(LoopEvent):
     type: Literal["judged"] = "judged"
     n: int
     candidate: Candidate
@@ -286,7 +371,7 @@ class Judged(Event):
     verdict: Verdict
 
 
-class Advanced(Event):
+class Advanced(LoopEvent):
     """The two pointers after an iteration's verdicts."""
 
     type: Literal["advanced"] = "advanced"
@@ -298,7 +383,7 @@ class Advanced(Event):
     flagged: tuple[str, ...] = ()
 
 
-class IterationFinished(Event):
+class IterationFinished(LoopEvent):
     type: Literal["iteration_finished"] = "iteration_finished"
     n: int
     failure: str = ""
@@ -330,6 +415,10 @@ AnyEvent = Annotated[
     | Calibrated
     | IterationStarted
     | TeamChosen
+    | LoopOpened
+    | Populated
+    | RaceDrawn
+    | RaceRated
     | SessionOpened
     | RoleStarted
     | RoleReported

@@ -2,67 +2,29 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 
 from agent_team.journal import events as e
 from agent_team.journal.ledger import Ledger
+from agent_team.journal.progress import Iteration, Progress
 
 
-@dataclass
-class Iteration:
-    started: e.IterationStarted
-    epoch: int
-    best_before: float
-    team: e.TeamChosen | None = None
-    results: dict[str, e.RoleResult] = field(default_factory=dict)
-    merges: dict[str, e.PhaseMerged] = field(default_factory=dict)
-    evals: dict[str, list[e.AgentEvaluated]] = field(default_factory=dict)
-    proposed: e.Proposed | None = None
-    judged: dict[str, e.Judged] = field(default_factory=dict)
-    advanced: e.Advanced | None = None
-    finished: e.IterationFinished | None = None
+class History(Progress):
+    """The run's own loop, and all that its loops share."""
 
-    @property
-    def n(self) -> int:
-        return self.started.n
-
-    @property
-    def roles(self) -> tuple[str, ...]:
-        return self.team.roles if self.team else ()
-
-    @property
-    def promoted(self) -> e.Candidate | None:
-        return self.advanced.promoted if self.advanced else None
-
-    def score(self, sign: int) -> float | None:
-        """The score of its best valid candidate."""
-        if self.advanced and self.promoted:
-            return self.advanced.best_score
-        scores = [j.verdict.score for j in self.judged.values() if j.verdict.score is not None]
-        return max(scores, key=lambda score: sign * score, default=None)
-
-
-class History:
     run: e.RunStarted
     launch: e.Launched
     pinned: e.TaskPinned
     calibration: e.Calibration
 
     def __init__(self) -> None:
+        super().__init__()
+        self.loops: dict[str, Progress] = {}
+        """The inner ones, by path."""
+        self.guidance_ids: set[str] = set()
+        self.solver_ids: set[str] = set()
         self.launches = 0
-        self.epoch = 0
-        """How often the task was pinned; 0 until the baseline is measured."""
         self.state = e.StateChanged(state="running", at=0)
         self.ledger = Ledger()
-        self.best_commit = self.head = ""
-        self.best_score = 0.0
-        self.iterations: dict[int, Iteration] = {}
-        self.finished = 0
-        """Iterations that count towards the total; one in which every agent failed does not."""
-        self.failures_in_a_row = 0
-        self.lines: dict[str, str] = {}
-        """The commit behind each name that a `Starts From` may use."""
-        self.verdicts: dict[str, e.Verdict] = {}
         self.working: dict[str, e.RoleStarted] = {}
         self.reported: dict[str, e.Reply] = {}
         self.queue: dict[str, tuple[str, ...]] = {}
@@ -88,12 +50,19 @@ class History:
         """Whether the best is anything but the baseline."""
         return bool(self.epoch) and (self.pinned.has_gain or self.best_commit != self.pinned.best_commit)
 
-    @property
-    def last(self) -> Iteration | None:
-        return next(reversed(self.iterations.values()), None)
+    def loop(self, path: str) -> Progress:
+        return self.loops[path] if path else self
+
+    def loop_of(self, path: str) -> Progress:
+        """The innermost loop that `path` is a step of."""
+        while path := path.rpartition("/")[0]:
+            if path in self.loops:
+                return self.loops[path]
+        return self
 
     def at(self, path: str) -> Iteration:
-        return self.iterations[int(path.partition("/")[0])]
+        loop = self.loop_of(path)
+        return loop.iterations[int(path[len(loop.path) :].lstrip("/").partition("/")[0])]
 
     def apply(self, event: e.AnyEvent) -> None:
         match event:
@@ -114,12 +83,7 @@ class History:
                 self.notes.append(event)
             case e.TaskPinned():
                 self.pinned, self.calibration, self.verified = event, event.calibration, None
-                self.best_commit, self.head = event.best_commit, event.head
-                self.best_score = event.best_score
-                self.epoch += 1
-                if self.last and not self.last.advanced:  # an interrupted iteration is judged afresh
-                    self.last.judged.clear()
-                    self.last.epoch, self.last.best_before = self.epoch, event.best_score
+                self.rescored(self.epoch + 1, event.best_commit, event.head, event.best_score)
             case e.Calibrated():
                 self.calibration = event.calibration
             case e.Verified():
@@ -136,9 +100,22 @@ class History:
                 self._apply_to_iteration(event)
 
     def _apply_to_iteration(self, event: e.AnyEvent) -> None:
+        if isinstance(event, e.Populated | e.RaceRated):
+            self.guidance_ids.update(guidance.id for guidance in event.guidances)
+            self.solver_ids.update(solver.id for solver in event.solvers)
         match event:
-            case e.IterationStarted():
-                self.iterations[event.n] = Iteration(event, self.epoch, self.best_score)
+            case e.LoopEvent():
+                self.loop(event.loop).advance(event)
+            case e.LoopOpened():
+                loop = self.loops.setdefault(event.path, Progress(event))
+                loop.opened = event
+                loop.rescored(self.epoch, event.start, event.start, event.score or 0)
+                self.at(event.path).begun.add(event.path)
+            case e.RaceDrawn():
+                self.at(event.path).drawn = event
+            case e.RaceRated():
+                self.at(event.path).rated = event
+                self.loop_of(event.path).population.rate(event)
             case e.TeamChosen():
                 self.at(event.path).team = event
             case e.RoleStarted():
@@ -146,28 +123,17 @@ class History:
                     self.sessions.pop(event.path, None)
                     self.reported.pop(event.path, None)
                 self.working[event.path] = event
+                self.at(event.path).begun.add(event.path)
             case e.RoleReported():
                 self.reported[event.path] = event.reply
             case e.RoleFinished(result=result):
                 self.reported.pop(result.path, None)
                 self.working.pop(result.path, None)
-                self.at(result.path).results[result.path] = result
-                self.lines[f"iter_{self.at(result.path).n}/{result.role}"] = result.commit
+                iteration = self.at(result.path)
+                iteration.results[result.path] = result
+                self.loop_of(result.path).lines[f"iter_{iteration.n}/{result.role}"] = result.commit
             case e.PhaseMerged():
                 self.at(event.path).merges[event.path] = event
-                self.lines[f"iter_{self.at(event.path).n}"] = event.commit
+                self.loop_of(event.path).lines[f"iter_{self.at(event.path).n}"] = event.commit
             case e.AgentEvaluated():
                 self.at(event.path).evals.setdefault(event.path, []).append(event)
-            case e.Proposed():
-                self.iterations[event.n].proposed = event
-            case e.Judged():
-                self.iterations[event.n].judged[event.candidate.line] = event
-                if event.verdict.outcome not in ("unmeasured", "outranked", "repeat"):
-                    self.verdicts[event.key] = event.verdict
-            case e.Advanced():
-                self.iterations[event.n].advanced = event
-                self.head, self.best_commit, self.best_score = event.head, event.best_commit, event.best_score
-            case e.IterationFinished():
-                self.iterations[event.n].finished = event
-                self.finished += not (event.failure or event.idle)
-                self.failures_in_a_row = self.failures_in_a_row + 1 if event.failure else 0

@@ -15,6 +15,8 @@ async def run_hook(context: Context, name: str, commit: str, step: str = "") -> 
     """Run it once, in a throw-away checkout of `commit`. Returns its exit code; None if the task has none."""
     site, journal, history = context.site, context.journal, context.history
     path = f"{context.path}/{step or name}"
+    if context.loop.path:  # hooks belong to the run's own iterations
+        return None
     if not (argv := site.task.script(f"{name}.sh")) or path in history.hooks:
         return history.hooks.get(path)
     checkout = site.slots.take("hook")

@@ -1,93 +1,126 @@
 """The loop: choose a worker, let it work, judge what it made."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
 from agent_team.errors import EatError
 from agent_team.journal.events import IterationFinished, IterationStarted, Proposed
-from agent_team.journal.ledger import LAST_TURN_REQUESTS, Share
+from agent_team.journal.ledger import LAST_TURN_REQUESTS, Ledger, Share
+from agent_team.journal.progress import below
 from agent_team.loop.hooks import run_hook
 from agent_team.loop.protocols import Context, Engine, Strategy
 from agent_team.referee.heldout import measure_heldout
+from agent_team.referee.referee import Referee
 
 BREAKER = 3
 STOPPED = "stopped on request"
-_SPENT = "the budget is spent"
+SPENT = "the budget is spent"
+TIME_UP = "its time is up"
 _USEFUL_REQUESTS = 2 + LAST_TURN_REQUESTS
 _FEWEST_IN_ITERATION = 12
 
 
 async def run_loop(engine: Engine, strategy: Strategy) -> str:
-    """Iterate until the run ends, and say why it did."""
-    journal = engine.lab.journal
-    while not (reason := await _why_end(engine)):
-        context = _open_iteration(engine)
-        iteration = journal.history.at(context.path)
-        if not iteration.proposed:
-            if not (worker := await strategy.next(context)):
-                return STOPPED if engine.control.stopping else _SPENT
-            await run_hook(context, "pre_team", context.start)
-            work = await worker.work(context)
-            journal.append(Proposed(n=context.n, candidates=work.candidates, failure=work.failure))
-        assert iteration.proposed
-        candidates = iteration.proposed.candidates
-        await run_hook(context, "snapshot", candidates[0].commit if candidates else context.start)
-        await engine.referee.judge(context.n, candidates)
-        await measure_heldout(engine.lab, engine.referee.budget)
-        worked = any(journal.history.ledger.spent(path) or r.changed for path, r in iteration.results.items())
-        idle = engine.control.stopping and not worked
-        journal.append(IterationFinished(n=context.n, failure=iteration.proposed.failure, idle=idle))
-    return reason
-
-
-def out_of_money(engine: Engine) -> bool:
-    ledger = engine.lab.journal.history.ledger
-    return ledger.left([_agents_share(engine)]) <= max((_USEFUL_REQUESTS - 0.001) * ledger.dearest(), 1e-6)
-
-
-async def _why_end(engine: Engine) -> str | None:
-    await engine.control.passed()
+    """The run's own loop."""
     history = engine.lab.journal.history
-    last = history.last
-    if last and not last.finished and last.team:  # what its agents made is still to be judged
-        return None
-    if engine.control.stopping:
-        return STOPPED
-    if last and last.finished:
-        context = Context(engine, str(last.n), history.best_commit, ())
-        if await run_hook(context, "done", history.best_commit, f"done.{history.epoch}") == 0:
-            return "done.sh says that the task is done"
-    failures, reason = history.failures_in_a_row, None
-    if history.finished + failures >= history.launch.settings.iterations:
-        reason = "all iterations are done"
-    elif out_of_money(engine):
-        reason = _SPENT
-    if last and last.finished and (failures >= BREAKER or (failures and reason)):
-        raise EatError(
-            f"Every agent failed in the last {failures} iteration(s). The last failure: {last.finished.failure} "
-            f"See eat/log/iter_{last.n}/, mend the cause, then run `eat resume`."
+    settings, whole = history.launch.settings, Context(engine, "", history.head, (engine.referee.budget,))
+    return await Loop(whole, strategy, engine.referee, settings.iterations, settings.team_size).run()
+
+
+def out_of_money(ledger: Ledger, shares: Sequence[Share]) -> bool:
+    return ledger.left(shares) <= max((_USEFUL_REQUESTS - 0.001) * ledger.dearest(shares[-1].path), 1e-6)
+
+
+@dataclass(frozen=True)
+class Loop:
+    whole: Context
+    """Its path is the loop's, and its last share the loop's own."""
+    strategy: Strategy
+    referee: Referee
+    iterations: int
+    team_size: int
+
+    async def run(self) -> str:
+        """Iterate until the end, and say why it came."""
+        journal, control, path = self.whole.journal, self.whole.engine.control, self.whole.path
+        while not (reason := await self._why_end()):
+            context = self._open_iteration()
+            iteration, n = context.iteration, context.n
+            if not iteration.proposed:
+                if not (worker := await self.strategy.next(context)):
+                    return STOPPED if control.stopping else SPENT
+                await run_hook(context, "pre_team", context.start)
+                work = await worker.work(context)
+                journal.append(Proposed(loop=path, n=n, candidates=work.candidates, failure=work.failure))
+            assert iteration.proposed
+            candidates = iteration.proposed.candidates
+            await run_hook(context, "snapshot", candidates[0].commit if candidates else context.start)
+            await self.referee.judge(n, candidates)
+            await self.strategy.reflect(context)
+            if not path:
+                await measure_heldout(self.referee.lab, self.referee.budget)
+            worked = any(journal.history.ledger.spent(p) or r.changed for p, r in iteration.results.items())
+            idle = control.stopping and not worked
+            journal.append(IterationFinished(loop=path, n=n, failure=iteration.proposed.failure, idle=idle))
+        return reason
+
+    async def _why_end(self) -> str | None:
+        control, loop = self.whole.engine.control, self.referee.loop
+        await control.passed()
+        last = loop.last
+        if last and not last.finished and last.team:  # what its agents made is still to be judged
+            return None
+        if control.stopping:
+            return STOPPED
+        if last and last.finished:
+            context = self.whole.inner(str(last.n))
+            if await run_hook(context, "done", loop.best_commit, f"done.{loop.epoch}") == 0:
+                return "done.sh says that the task is done"
+        failures, reason = loop.failures_in_a_row, None
+        if loop.finished + failures >= self.iterations:
+            reason = "all iterations are done"
+        elif out_of_money(self.whole.history.ledger, self._agents_shares()):
+            reason = SPENT
+        elif (seconds := self._seconds_left()) is not None and seconds <= 0:
+            reason = TIME_UP
+        if last and last.finished and (failures >= BREAKER or (failures and reason)):
+            raise EatError(
+                f"Every agent failed in the last {failures} iteration(s). The last failure: {last.finished.failure} "
+                f"See eat/log/iter_{last.path}/, mend the cause, then run `eat resume`."
+            )
+        return reason
+
+    def _agents_shares(self) -> tuple[Share, ...]:
+        *outer, own = self.whole.shares
+        reserve = min(self.referee.reserve_usd(self.team_size + 1), own.usd / 2)
+        return (*outer, replace(own, usd=own.usd - reserve))
+
+    def _seconds_left(self) -> float | None:
+        if self.whole.seconds is None:
+            return None
+        done = (iteration for iteration in self.referee.loop.iterations.values() if iteration.finished)
+        return self.whole.seconds - sum(iteration.seconds_worked for iteration in done)
+
+    def _open_iteration(self) -> Context:
+        history, loop, shares = self.whole.history, self.referee.loop, self._agents_shares()
+        last, to_go = loop.last, max(1, self.iterations - loop.finished)
+        # One that was left before it had a team begins again, with a share from today's budget.
+        if not last or last.finished or not last.team:
+            n, usd = last.n + bool(last.finished) if last else 1, history.ledger.left(shares) / to_go
+            if not loop.path:
+                settings = history.launch.settings
+                n = max(n, settings.first_iteration)
+                usd = max(usd, self.whole.site.task.config.iteration_share * settings.budget_usd)
+            usd += history.ledger.spent(below(loop.path, n))
+            self.whole.journal.append(IterationStarted(loop=loop.path, n=n, start=loop.head, share_usd=usd))
+        iteration = loop.last
+        assert iteration
+        seconds = self._seconds_left()
+        return replace(
+            self.whole,
+            path=iteration.path,
+            # After a task update, an iteration whose team has not begun starts from the updated head.
+            start=iteration.started.start if iteration.begun else loop.head,
+            shares=(*shares, Share(iteration.path, iteration.started.share_usd, _FEWEST_IN_ITERATION)),
+            seconds=None if seconds is None else max(1, seconds / to_go),
         )
-    return reason
-
-
-def _agents_share(engine: Engine) -> Share:
-    team_size = engine.lab.journal.history.launch.settings.team_size
-    return Share("", engine.referee.budget.usd - engine.referee.reserve_usd(team_size + 1))
-
-
-def _open_iteration(engine: Engine) -> Context:
-    journal, history = engine.lab.journal, engine.lab.journal.history
-    settings, whole = history.launch.settings, _agents_share(engine)
-    last = history.last
-    # One that was left before it had a team begins again, with a share from today's budget.
-    if not last or last.finished or not last.team:
-        n = max(last.n + bool(last.finished) if last else 1, settings.first_iteration)
-        left = history.ledger.left([whole])
-        default = engine.lab.site.task.config.iteration_share * settings.budget_usd
-        usd = max(default, left / (settings.iterations - history.finished))
-        journal.append(
-            IterationStarted(n=n, start=history.head, share_usd=history.ledger.spent(str(n)) + usd)
-        )
-    assert history.last
-    started = history.last.started
-    share = Share(str(started.n), started.share_usd, _FEWEST_IN_ITERATION)
-    # After a task update, an iteration whose team has not begun starts from the updated head.
-    begun = history.last.results or history.working
-    return Context(engine, share.path, started.start if begun else history.head, (whole, share))

@@ -1,6 +1,7 @@
 """Workers propose commits, and a strategy chooses the next worker."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -10,8 +11,10 @@ from agent_team.journal.history import History
 from agent_team.journal.journal import Journal
 from agent_team.journal.ledger import Share
 from agent_team.journal.notes import Notes
+from agent_team.journal.progress import Iteration, Progress, below
 from agent_team.loop.control import Control
 from agent_team.loop.memory import Memory
+from agent_team.machine.gpus import Gpu
 from agent_team.referee.referee import Referee
 from agent_team.referee.station import Lab
 from agent_team.task.site import Site
@@ -31,6 +34,15 @@ class Engine:
 
 
 @dataclass(frozen=True)
+class Steering:
+    """The guidance that an agent works under."""
+
+    folder: Path
+    """A working copy, which it may revise."""
+    brief: str
+
+
+@dataclass(frozen=True)
 class Context:
     engine: Engine
     path: str
@@ -40,6 +52,12 @@ class Context:
     """Every limit on spending here, the run's own first."""
     seconds: float | None = None
     brief: str = ""
+    owns: tuple[Sequence[str], ...] = ()
+    """The `Owns` of each role that it stands in."""
+    only_gpus: Sequence[Gpu] | None = None
+    branches: Mapping[str, str] = field(default_factory=dict)
+    """Commits to offer in every private clone, by branch name."""
+    steering: Steering | None = None
 
     @property
     def site(self) -> Site:
@@ -54,8 +72,20 @@ class Context:
         return self.journal.history
 
     @property
+    def loop(self) -> Progress:
+        return self.history.loop_of(self.path)
+
+    @property
+    def iteration(self) -> Iteration:
+        return self.history.at(self.path)
+
+    @property
     def n(self) -> int:
-        return self.history.at(self.path).n
+        return self.iteration.n
+
+    @property
+    def gpus(self) -> Sequence[Gpu]:
+        return self.site.gpus if self.only_gpus is None else self.only_gpus
 
     @property
     def folder(self) -> Path:
@@ -67,9 +97,12 @@ class Context:
         return self.history.ledger.left(self.shares)
 
     def inner(self, name: str, usd: float | None = None, min_requests: int = 0) -> "Context":
-        path = f"{self.path}/{name}"
+        path = below(self.path, name)
         own = () if usd is None else (Share(path, usd, min_requests),)
         return replace(self, path=path, shares=(*self.shares, *own))
+
+    def told(self, brief: str) -> "Context":
+        return replace(self, brief=f"{self.brief}\n\n{brief}".strip())
 
 
 @dataclass(frozen=True)
@@ -87,3 +120,7 @@ class Worker(Protocol):
 class Strategy(Protocol):
     async def next(self, context: Context) -> Worker | None:
         """None if the run's end came first. Asked again for the same path, it gives the same worker."""
+
+    async def reflect(self, context: Context) -> None:
+        """Called once the iteration's verdicts are in, and again after a crash."""
+        return

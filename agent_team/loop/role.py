@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from agent_team.agents.transcript import summarise
@@ -10,7 +10,7 @@ from agent_team.errors import EatError
 from agent_team.journal.events import Candidate, Reply, RoleFinished, RoleReported, RoleResult, RoleStarted
 from agent_team.loop.protocols import Context, Work
 from agent_team.loop.seat import Seat
-from agent_team.loop.session import Halt, seated
+from agent_team.loop.session import Halt, Session, seated
 from agent_team.machine.checkout import Checkout
 from agent_team.machine.files import write_whole
 from agent_team.machine.gpus import Gpu
@@ -21,7 +21,7 @@ from agent_team.task.paths import Ownership
 from agent_team.units import clip
 
 _LONGEST_REPORT = 30_000
-_MOST_PATHS = 500
+MOST_PATHS = 500
 
 
 @dataclass(frozen=True)
@@ -37,15 +37,17 @@ class RoleWorker:
     agent: str | None = None
     branches: Mapping[str, str] = field(default_factory=dict)
     """Other commits to offer in its private clone, by branch name."""
+    repairs: int = 0
+    """How often it is sent back to undo changes that it may not make."""
 
     async def work(self, context: Context) -> Work:
         result = await self.run(context.inner(self.name))
         candidate = Candidate(line=f"iter_{context.n}/{self.name}", commit=result.commit, roles=(self.name,))
-        return Work((candidate,), result.reply.detail if result.reply.ending == "crashed" else "")
+        return Work((candidate,), common_failure([result]))
 
     async def run(self, context: Context) -> RoleResult:
         history, journal, site = context.history, context.journal, context.site
-        if result := history.at(context.path).results.get(context.path):
+        if result := context.iteration.results.get(context.path):
             return result
         started = history.working.get(context.path)
         checkout = site.slots.claim(started.slot) if started else site.slots.take("role")
@@ -55,13 +57,12 @@ class RoleWorker:
             if started:
                 journal.warn(f"The worktree of {context.path} is gone, so that role starts over.")
             await context.engine.control.passed()
-            await asyncio.to_thread(
-                checkout.reset, context.start, {"best": history.best_commit, **self.branches}
-            )
+            branches = {"best": context.loop.best_commit, **context.branches, **self.branches}
+            await asyncio.to_thread(checkout.reset, context.start, branches)
             slot, gpus = checkout.slot.name, tuple(gpu.index for gpu in self.gpus)
             journal.append(RoleStarted(path=context.path, slot=slot, start=context.start, gpus=gpus))
         boundary = Boundary(
-            checkout, context.start, site.task.rules, Ownership(self.owns), history.calibration
+            checkout, context.start, site.task.rules, Ownership(*context.owns, self.owns), history.calibration
         )
         if context.path not in history.reported:
             await self._converse(context, checkout, boundary)
@@ -89,6 +90,7 @@ class RoleWorker:
             resume=session_id,
             keeps_work=True,
             agent=self.agent,
+            guidance=context.steering.folder if context.steering else None,
             fresh_start=lambda: self._full_prompt(context, takes_over=True),
             last_turn=lambda ending: render("last_turn", ending=ending),
         )
@@ -101,21 +103,29 @@ class RoleWorker:
                     write_whole(
                         context.folder / "prompt.md", context.journal.redact(f"{seat.rules}\n\n{prompt}\n")
                     )
-                report(await session.ask(prompt))
+                report(await self._repaired(await session.ask(prompt), session, context, boundary))
         except Halt:
             raise
         except (EatError, OSError) as error:
             if context.path not in context.history.reported:
                 report(Reply(ending="crashed", detail=str(error)))
 
+    async def _repaired(self, reply: Reply, session: Session, context: Context, boundary: Boundary) -> Reply:
+        for attempt in range(1, self.repairs + 1):
+            if reply.ending != "done" or not (strays := await asyncio.to_thread(boundary.strays)):
+                break
+            prompt = render("repair", strays=strays, start=context.start, attempt=attempt, most=self.repairs)
+            reply = await session.ask(prompt)
+        return reply
+
     def _timeout(self, context: Context) -> float:
         return self.timeout or context.site.task.config.role_timeout
 
     def _full_prompt(self, context: Context, takes_over: bool) -> str:
         engine, history = context.engine, context.history
-        artifacts = engine.memory.artifacts / f"iter_{context.n}" / self.name
+        artifacts = engine.memory.artifacts / f"iter_{context.iteration.path}" / self.name
         artifacts.mkdir(parents=True, exist_ok=True)
-        previous = next((it for it in reversed(history.iterations.values()) if it.finished), None)
+        previous = next((it for it in reversed(context.loop.iterations.values()) if it.finished), None)
         return render(
             "role",
             role=self,
@@ -156,7 +166,7 @@ class RoleWorker:
                 )
             checkout.save_branches(f"{ref}/own")
             paths = {
-                name: getattr(collected, name)[:_MOST_PATHS] for name in ("changed", "restored", "left_out")
+                name: getattr(collected, name)[:MOST_PATHS] for name in ("changed", "restored", "left_out")
             }
             return result.model_copy(
                 update={"commit": commit, "activity": summarise(context.folder), **paths}
@@ -176,3 +186,22 @@ class RoleWorker:
                 update={"ending": "crashed", "detail": f"its worktree is unusable: {error}"}
             )
             return result.model_copy(update={"reply": crashed})
+
+
+Fill = Callable[[RoleWorker, Context], Awaitable[RoleResult]]
+"""Has a role's work done, by whatever its `agent` names."""
+
+
+async def side_by_side(roles: Iterable[Coroutine[None, None, RoleResult]]) -> list[RoleResult]:
+    try:
+        async with asyncio.TaskGroup() as group:
+            running = [group.create_task(role) for role in roles]
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
+    return [task.result() for task in running]
+
+
+def common_failure(results: Sequence[RoleResult]) -> str:
+    """Why the last role crashed, if all of them did."""
+    crashed = results and all(result.reply.ending == "crashed" for result in results)
+    return results[-1].reply.detail if crashed else ""

@@ -12,7 +12,7 @@ from agent_team.referee.branch import run_ref, sync_best
 from agent_team.referee.noise import Pair
 from agent_team.referee.pairs import MOST_LAPSES, rule_for, run_pair
 from agent_team.referee.runner import Measurement
-from agent_team.referee.station import Lab, Station
+from agent_team.referee.station import Lab, Station, measure_once
 from agent_team.units import show_score, some
 
 
@@ -57,7 +57,9 @@ async def pin_task(lab: Lab, source: str, budget: Share) -> None:
                 f"Under the updated task the earlier best ({history.best_commit[:12]}) fails or is worse "
                 "than the baseline, so the run goes on from the baseline."
             )
-    if repo.tree(head) == repo.tree(best) or not _is_valid(lab, await _once(lab, head, budget)):
+    if repo.tree(head) == repo.tree(best) or not _is_valid(
+        lab, await measure_once(lab, head, PATH, (budget,))
+    ):
         head = best
     repo.set_ref(run_ref(history, "best"), best)
     repo.set_ref(run_ref(history, f"pinned/{head[:12]}"), head)
@@ -83,7 +85,7 @@ async def _holds(lab: Lab, budget: Share) -> bool:
     history = lab.journal.history
     if not lab.exact:
         return True
-    result = await _once(lab, history.best_commit, budget)
+    result = await measure_once(lab, history.best_commit, PATH, (budget,))
     if result.unmeasured or result.score == history.best_score:
         return True
     lab.journal.warn(
@@ -122,11 +124,6 @@ async def _standing(
                 raise Unmeasurable("The updated task", new if new.score is None else old)
             pairs.append(Pair(candidate=config.sign * old.score, best=config.sign * new.score))
     return None if decision.better else (config.sign * statistics.median(p.best for p in pairs), calibration)
-
-
-async def _once(lab: Lab, commit: str, budget: Share) -> Measurement:
-    async with lab.built(commit, PATH) as build, Station(lab, PATH, (budget,)) as station:
-        return await station.measure(build)
 
 
 def _is_valid(lab: Lab, result: Measurement) -> bool:

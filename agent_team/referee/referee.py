@@ -14,9 +14,9 @@ from agent_team.journal.events import (
     Outcome,
     Verdict,
 )
-from agent_team.journal.history import Iteration
 from agent_team.journal.ledger import Share
-from agent_team.machine.files import append
+from agent_team.journal.progress import Iteration
+from agent_team.machine.files import append, write_whole
 from agent_team.referee.baseline import Unmeasurable, calibrate
 from agent_team.referee.boundary import repinned
 from agent_team.referee.branch import run_ref, sync_best
@@ -32,6 +32,8 @@ from agent_team.referee.station import Lab, Station
 from agent_team.referee.verify import FEWEST_PAIRS
 from agent_team.units import clip, show_score, some
 
+_FIRST_VALID = "the first valid solution"
+
 
 @dataclass
 class _Entry:
@@ -42,9 +44,11 @@ class _Entry:
 
 
 class Referee:
-    def __init__(self, lab: Lab, budget: Share) -> None:
+    def __init__(self, lab: Lab, budget: Share, loop: str = "", shares: tuple[Share, ...] = ()) -> None:
+        """The referee of an inner `loop` pays from its `shares`, moves only its pointers, and promotes nothing."""
         self.lab, self.budget = lab, budget
         self._history = lab.journal.history
+        self.loop, self._shares = self._history.loop(loop), shares or (budget,)
         self._config = lab.site.task.config
 
     @property
@@ -56,34 +60,36 @@ class Referee:
 
     def reserve_usd(self, candidates: int) -> float:
         """What to keep from the agents, so that their last candidates are judged and the gain verified."""
-        runs = (
-            candidates
-            + 2
-            + 2 * (FEWEST_PAIRS if self.lab.exact else self.max_pairs + max(self.max_pairs, FEWEST_PAIRS))
-        )
+        pairs = FEWEST_PAIRS if self.lab.exact else self.max_pairs + max(self.max_pairs, FEWEST_PAIRS)
+        runs = candidates + 2 + 2 * pairs
+        if self.loop.path:  # it verifies nothing
+            runs = candidates + 2 * self.max_pairs * (not self.lab.exact)
         return min(runs * max(self._history.calibration.usd, self._config.eval_cost), self.budget.usd / 2)
 
     async def judge(self, n: int, candidates: Sequence[Candidate]) -> None:
         """Give each new tree a verdict, then move the two pointers."""
-        iteration = self._history.iterations[n]
+        iteration = self.loop.iterations[n]
         if not iteration.advanced:
             async with AsyncExitStack() as builds:
                 entries = [
                     _Entry(
                         candidate,
                         key,
-                        await builds.enter_async_context(self.lab.built(candidate.commit, f"{n}/eval")),
+                        await builds.enter_async_context(
+                            self.lab.built(candidate.commit, f"{iteration.path}/eval")
+                        ),
                     )
                     for key, candidate in self._new_trees(iteration, candidates).items()
                 ]
                 await self._rank(iteration, entries)
             self._advance(iteration)
-        sync_best(self.lab.site.repo, self.lab.journal)
+        if not self.loop.path:
+            sync_best(self.lab.site.repo, self.lab.journal)
 
     def _new_trees(self, iteration: Iteration, candidates: Sequence[Candidate]) -> dict[str, Candidate]:
         """The candidates that need measuring, by cache key. The others get their verdict here."""
         history, repo, task = self._history, self.lab.site.repo, self.lab.site.task
-        seen = {repo.tree(history.best_commit), repo.tree(history.head)}
+        seen = {repo.tree(self.loop.best_commit), repo.tree(self.loop.head)}
         new = {}
         for proposed in candidates:
             candidate = proposed.model_copy(
@@ -96,7 +102,7 @@ class Referee:
             if candidate.line in iteration.judged:
                 continue
             key = f"{tree}:{task.fingerprint}.{history.epoch}:{self.lab.device}"
-            if known := history.verdicts.get(key):
+            if known := self.loop.verdicts.get(key):
                 detail = f"this tree was judged before: {known.outcome}; {known.detail}"
                 verdict = Verdict(outcome="repeat", score=known.score, detail=detail)
                 self._record(iteration, candidate, key, verdict, "")
@@ -106,11 +112,17 @@ class Referee:
 
     async def _rank(self, iteration: Iteration, entries: list[_Entry]) -> None:
         """Try the candidates against the best, the most promising first, until one wins."""
-        path, sign = f"{iteration.n}/eval", self._config.sign
+        path, sign = f"{iteration.path}/eval", self._config.sign
         valid = []
-        async with Station(self.lab, path, (self.budget,)) as station:
+        async with Station(self.lab, path, self._shares) as station:
             for entry in entries:
-                if len(entries) > 1 or self.lab.exact or entry.build.failure or _winner(iteration):
+                if (
+                    len(entries) > 1
+                    or self.lab.exact
+                    or entry.build.failure
+                    or _winner(iteration)
+                    or self.loop.path
+                ):
                     entry.first = await station.measure(entry.build)
                 if entry.first and (failure := self._failure(entry.first, runs=1)):
                     self._record(iteration, entry.candidate, entry.key, failure, entry.first.output)
@@ -127,15 +139,15 @@ class Referee:
                         Verdict(outcome="outranked", score=first.score, detail=detail, runs=1),
                         first.output,
                     )
-                elif not self.lab.counts(self._history.best_score):
+                elif self.loop.from_nothing or not self.lab.counts(self.loop.best_score):
                     verdict, output = await self._first_valid(entry, path)
                 elif self.lab.exact and first.score is not None:
-                    decision = self._decide([Pair(sign * first.score, sign * self._history.best_score)])
+                    decision = self._decide([Pair(sign * first.score, sign * self.loop.best_score)])
                     assert decision
                     verdict, output = _verdict(decision, first.score, runs=1), first.output
                 else:
                     best = best or await stack.enter_async_context(
-                        self.lab.built(self._history.best_commit, path)
+                        self.lab.built(self.loop.best_commit, path)
                     )
                     verdict, output = await self._contest(entry.build, best, path)
                 self._record(iteration, entry.candidate, entry.key, verdict, output)
@@ -144,7 +156,7 @@ class Referee:
         sign = self._config.sign
         pairs: list[Pair] = []
         lapses = 0
-        async with Station(self.lab, path, (self.budget,)) as station:
+        async with Station(self.lab, path, self._shares) as station:
             while True:
                 new, old = await run_pair(station, candidate, best, len(pairs))
                 runs = 2 * (len(pairs) + lapses + 1)
@@ -168,6 +180,8 @@ class Referee:
 
     async def _first_valid(self, entry: _Entry, path: str) -> tuple[Verdict, str]:
         """Anything valid beats a start from nothing, and is the first chance to learn the noise."""
+        if self.loop.path and (first := entry.first):
+            return Verdict(outcome="better", score=first.score, detail=_FIRST_VALID, runs=1), first.output
         try:
             calibration = await calibrate(self.lab, entry.candidate.commit, path, self.budget)
         except Unmeasurable as error:
@@ -177,7 +191,7 @@ class Referee:
         products = self._history.calibration.products
         self.lab.journal.append(Calibrated(calibration=calibration.model_copy(update={"products": products})))
         score, runs = statistics.median(calibration.scores), len(calibration.scores)
-        return Verdict(outcome="better", score=score, detail="the first valid solution", runs=runs), ""
+        return Verdict(outcome="better", score=score, detail=_FIRST_VALID, runs=runs), ""
 
     def _decide(self, pairs: Sequence[Pair]) -> Decision | None:
         return rule_for(self._config, self._history.calibration, self.budget.usd)(pairs)
@@ -195,47 +209,60 @@ class Referee:
     ) -> None:
         title = f"=== {candidate.line} ({candidate.commit[:12]}): {verdict.outcome}, score {show_score(verdict.score)}"
         text = self.lab.journal.redact(f"{title}\n{verdict.detail}\n\n{output.rstrip()}\n\n")
-        append(self.lab.site.places.record / f"iter_{iteration.n}/official_eval.txt", text)
-        self.lab.journal.append(Judged(n=iteration.n, candidate=candidate, key=key, verdict=verdict))
+        append(self.lab.site.places.record / f"iter_{iteration.path}/official_eval.txt", text)
+        write_whole(self.lab.site.places.record / eval_log(iteration, candidate.line), text)
+        self.lab.journal.append(
+            Judged(loop=self.loop.path, n=iteration.n, candidate=candidate, key=key, verdict=verdict)
+        )
 
     def _advance(self, iteration: Iteration) -> None:
-        history, repo, task = self._history, self.lab.site.repo, self.lab.site.task
-        n, best, score = iteration.n, history.best_commit, history.best_score
+        loop, winner = self.loop, _winner(iteration)
+        best, score, flagged = loop.best_commit, loop.best_score, tuple[str, ...]()
         if not iteration.judged:
             append(
-                self.lab.site.places.record / f"iter_{n}/official_eval.txt",
+                self.lab.site.places.record / f"iter_{iteration.path}/official_eval.txt",
                 "Nothing changed, so nothing was judged.\n",
             )
-        if not (winner := _winner(iteration)):
-            level = (j.candidate.commit for j in iteration.judged.values() if j.verdict.outcome == "no_worse")
-            self.lab.journal.append(
-                Advanced(n=n, head=next(level, history.head), best_commit=best, best_score=score)
-            )
-            return
-        candidate, verdict = winner.candidate, winner.verdict
-        assert verdict.score is not None
-        changed = [change.path for change in repo.changes(best, candidate.commit)]
-        flagged = tuple(path for path in changed if task.rules.unguarded and path in task.called)
-        title = f"iter {n}: {some(candidate.roles)} score={verdict.score:.10g}"
-        commit = repo.commit(
-            repo.tree(candidate.commit), f"{title}\n\nFrom {candidate.line}; {verdict.detail}.\n", best
-        )
-        repo.set_ref(run_ref(history, "best"), commit)
-        if flagged:
-            self.lab.journal.warn(
-                f"The promotion of iteration {n} changed {some(flagged)}, which the eval calls. "
-                "Check it with `eat diff`."
-            )
+        level = (j.candidate.commit for j in iteration.judged.values() if j.verdict.outcome == "no_worse")
+        head = next(level, loop.head)
+        if winner:
+            assert winner.verdict.score is not None
+            best, flagged = (winner.candidate.commit, ()) if loop.path else self._promote(winner)
+            head, score = best, winner.verdict.score
         self.lab.journal.append(
             Advanced(
-                n=n,
-                head=commit,
-                promoted=candidate,
-                best_commit=commit,
-                best_score=verdict.score,
+                loop=loop.path,
+                n=iteration.n,
+                head=head,
+                promoted=winner.candidate if winner else None,
+                best_commit=best,
+                best_score=score,
                 flagged=flagged,
             )
         )
+
+    def _promote(self, winner: Judged) -> tuple[str, tuple[str, ...]]:
+        """The next commit of eat/best, and those of its changes that the eval calls."""
+        repo, task, best = self.lab.site.repo, self.lab.site.task, self.loop.best_commit
+        candidate, verdict = winner.candidate, winner.verdict
+        changed = [change.path for change in repo.changes(best, candidate.commit)]
+        flagged = tuple(path for path in changed if task.rules.unguarded and path in task.called)
+        title = f"iter {winner.n}: {some(candidate.roles)} score={verdict.score:.10g}"
+        commit = repo.commit(
+            repo.tree(candidate.commit), f"{title}\n\nFrom {candidate.line}; {verdict.detail}.\n", best
+        )
+        repo.set_ref(run_ref(self._history, "best"), commit)
+        if flagged:
+            self.lab.journal.warn(
+                f"The promotion of iteration {winner.n} changed {some(flagged)}, which the eval calls. "
+                "Check it with `eat diff`."
+            )
+        return commit, flagged
+
+
+def eval_log(iteration: Iteration, line: str) -> str:
+    """Where in the record one candidate's official eval is kept."""
+    return f"iter_{iteration.path}/evals/{line.replace('/', '.')}.txt"
 
 
 def describe_noise(calibration: Calibration, max_pairs: int) -> str:

@@ -192,3 +192,8 @@ class Station:
     async def _release(self) -> None:
         self._lease = None
         await self._held.aclose()
+
+
+async def measure_once(lab: Lab, commit: str, path: str, shares: tuple[Share, ...]) -> Measurement:
+    async with lab.built(commit, path) as build, Station(lab, path, shares) as station:
+        return await station.measure(build)

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from agent_team.journal import events as e
-from agent_team.journal.history import History, Iteration
+from agent_team.journal.history import History
+from agent_team.journal.progress import Iteration
 from agent_team.machine.files import append, write_whole
 from agent_team.prompts import render
 from agent_team.units import clip, show_dollars, show_score, some
@@ -29,6 +30,8 @@ class Record:
     def __call__(self, event: e.AnyEvent) -> None:
         if isinstance(event, e.TeamChosen):
             self._write_team(self._history.at(event.path))
+        elif isinstance(event, e.IterationFinished) and event.loop:
+            self._write_output(self._history.loop(event.loop).iterations[event.n])
         elif isinstance(event, e.IterationFinished):
             iteration = self._history.iterations[event.n]
             append(self._folder / _HISTORY, self._chapter(iteration))
@@ -40,16 +43,20 @@ class Record:
 
     def _write_team(self, iteration: Iteration) -> None:
         if iteration.team:
-            text = iteration.team.config or f"No team config: {some(iteration.roles)} works alone."
-            for name in ("TEAM_CONFIG.md", f"iter_{iteration.n}/team_config.md"):
-                write_whole(self._folder / name, f"{text.rstrip()}\n")
+            how = "race each other" if iteration.drawn else "works alone"
+            text = iteration.team.config or f"No team config: {some(iteration.roles, 100)} {how}."
+            self._write_page(iteration, "team_config", text.rstrip())
 
     def _write_output(self, iteration: Iteration) -> None:
         text = render(
             "team_output", it=iteration, history=self._history, record=self._folder, longest_report=30_000
         )
-        for name in ("TEAM_OUTPUT.md", f"iter_{iteration.n}/team_output.md"):
-            write_whole(self._folder / name, f"{text}\n")
+        self._write_page(iteration, "team_output", text)
+
+    def _write_page(self, iteration: Iteration, name: str, text: str) -> None:
+        write_whole(self._folder / f"iter_{iteration.path}/{name}.md", f"{text}\n")
+        if not iteration.started.loop:
+            write_whole(self._folder / f"{name.upper()}.md", f"{text}\n")
 
     def _write_budget(self) -> None:
         launch, ledger = self._history.launch, self._history.ledger

@@ -70,7 +70,7 @@ class Notifier:
 
     def __call__(self, event: e.AnyEvent) -> None:
         history = self._journal.history
-        if isinstance(event, e.Advanced) and event.promoted:
+        if isinstance(event, e.Advanced) and event.promoted and not event.loop:
             self._send("best", f"New best in iteration {event.n}: {show_score(event.best_score)}.")
         elif isinstance(event, e.StateChanged) and event.state in ("waiting", "paused"):
             if event.at - self._last_wait > _QUIET_SECONDS:

@@ -80,13 +80,13 @@ class PathRules:
 
 
 class Ownership:
-    """The paths of one role's `Owns`; with no patterns, all of them."""
+    """The paths that every one of these `Owns` covers. One with no patterns covers all."""
 
-    def __init__(self, patterns: Sequence[str]) -> None:
-        self._spec = _spec(patterns) if patterns else None
+    def __init__(self, *owns: Sequence[str]) -> None:
+        self._specs = [_spec(patterns) for patterns in owns if patterns]
 
     def covers(self, path: str) -> bool:
-        return self._spec is None or self._spec.match_file(path)
+        return all(spec.match_file(path) for spec in self._specs)
 
 
 def leads_outside(link: str, target: str) -> bool:

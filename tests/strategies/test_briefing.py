@@ -27,11 +27,12 @@ def briefing(history):
     return render(
         "supervisor",
         history=history,
-        evidence=gather(history),
-        context=SimpleNamespace(n=history.last.n + 1, site=site, usd_left=10),
+        evidence=gather(history, history),
+        context=SimpleNamespace(n=history.last.n + 1, site=site, usd_left=10, loop=history, brief=""),
         task=SimpleNamespace(text="The task.", config=Config(), folder="eat", links=()),
         allowed=Allowed(3, (), (), ("claude",), frozenset()),
         options=TeamOptions(None, None),
+        roles_page="ROLES.md",
         noise="none",
         snapshot="",
         learnings="",
@@ -41,7 +42,7 @@ def briefing(history):
 
 def test_the_briefing_stays_bounded_and_still_accounts_for_everything():
     history = long_run(1000)
-    text, evidence = briefing(history), gather(history)
+    text, evidence = briefing(history), gather(history, history)
     assert len(text) < 1.1 * len(briefing(long_run(20)))
     assert (sum(row.usd for row in evidence.rows), sum(row.promotions for row in evidence.rows)) == (
         1500,
@@ -49,4 +50,4 @@ def test_the_briefing_stays_bounded_and_still_accounts_for_everything():
     )
     assert "Since the last gain: 6 iteration(s) and $9.00" in text
     assert "2984 more roles cost $1,492.00 together" in text
-    assert sum(record.promotions for record in role_records(history)) == 3 * 142
+    assert sum(record.promotions for record in role_records(history, history)) == 3 * 142

@@ -94,12 +94,12 @@ def audit_traces(repository: Path, history: History, env: Mapping[str, str]) -> 
         findings.append(
             Finding(kind="room", detail=f"{PROXY_LOG} lacks even this run's requests to the model")
         )
-    recorded = {
-        path: r.activity.tool_calls for it in history.iterations.values() for path, r in it.results.items()
-    }
+    iterations = (it for loop in (history, *history.loops.values()) for it in loop.iterations.values())
+    recorded = {path: r.activity.tool_calls for it in iterations for path, r in it.results.items()}
     for path, reading in readings.items():
         findings += _transcript_findings(path, reading, recorded.get(path, 0))
-        follower = Follower(f"{history.launch.work}/{slots.get(path, 'supervisor')}/tree", walls.variables)
+        slot = slots.get(path) or history.loop_of(path).supervisor_slot
+        follower = Follower(f"{history.launch.work}/{slot}/tree", walls.variables)
         for call in reading.calls:
             findings += _call_findings(path, call, follower, walls, forbidden)
     findings += _request_findings(logs, readings, forbidden)

@@ -4,7 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from agent_team.journal.events import Judged
-from agent_team.journal.history import History, Iteration
+from agent_team.journal.history import History
+from agent_team.journal.progress import Iteration, Progress
 
 _RECENT_ROWS = 12
 _OLDER_ROWS = 8
@@ -49,34 +50,34 @@ class Evidence:
     lines: list[Judged]
 
 
-def gather(history: History) -> Evidence:
-    done = [iteration for iteration in history.iterations.values() if iteration.finished]
+def gather(history: History, loop: Progress) -> Evidence:
+    done = [iteration for iteration in loop.iterations.values() if iteration.finished]
     older, recent = done[:-_RECENT_ROWS], done[-_RECENT_ROWS:]
     step = max(1, -(-len(older) // _OLDER_ROWS))
     stretches = [older[i : i + step] for i in range(0, len(older), step)] + [[it] for it in recent]
     last_gain = max((index for index, iteration in enumerate(done) if iteration.promoted), default=-1)
     dry = done[last_gain + 1 :]
-    roles = role_records(history)
+    roles = role_records(history, loop)
     proven = sorted(roles, key=lambda role: -role.promotions)[: _ROLES // 2]
     shown = {role.name for role in proven}
     shown |= set([role.name for role in roles if role.name not in shown][: _ROLES - len(shown)])
     return Evidence(
         rows=[_row(history, stretch) for stretch in stretches],
         iterations_since_gain=len(dry),
-        usd_since_gain=sum(history.ledger.spent(str(iteration.n)) for iteration in dry),
+        usd_since_gain=sum(history.ledger.spent(iteration.path) for iteration in dry),
         last=done[-1] if done else None,
         earlier=done[-1 - _REFLECTIONS : -1],
         roles=[role for role in roles if role.name in shown],
         other_roles=[role for role in roles if role.name not in shown],
-        lines=_open_lines(history, done),
+        lines=_open_lines(history, loop, done),
     )
 
 
-def role_records(history: History) -> list[RoleRecord]:
+def role_records(history: History, loop: Progress) -> list[RoleRecord]:
     """Every role ever used, the most recently used first."""
     records: dict[str, RoleRecord] = {}
     carried: defaultdict[int, set[str]] = defaultdict(set)
-    for iteration in history.iterations.values():
+    for iteration in loop.iterations.values():
         for result in iteration.results.values():
             record = records.setdefault(result.role, RoleRecord(result.role))
             record.times += 1
@@ -88,7 +89,7 @@ def role_records(history: History) -> list[RoleRecord]:
             if iteration.advanced and judged.candidate.commit == iteration.advanced.head:
                 carried[iteration.epoch].update(judged.candidate.roles)
         if iteration.promoted:
-            for name in carried.pop(iteration.epoch, set()).union(iteration.promoted.roles):
+            for name in carried.pop(iteration.epoch, set()).union(iteration.promoted.roles) & records.keys():
                 records[name].promotions += 1
     return sorted(records.values(), key=lambda record: -record.last)
 
@@ -108,12 +109,12 @@ def _row(history: History, stretch: list[Iteration]) -> Row:
         best=last.advanced.best_score if last.advanced else last.best_before,
         gain=sum(gains),
         promotions=sum(bool(iteration.promoted) for iteration in stretch),
-        usd=sum(history.ledger.spent(str(iteration.n)) for iteration in stretch),
+        usd=sum(history.ledger.spent(iteration.path) for iteration in stretch),
         outdated=last.epoch != history.epoch,
     )
 
 
-def _open_lines(history: History, done: list[Iteration]) -> list[Judged]:
+def _open_lines(history: History, loop: Progress, done: list[Iteration]) -> list[Judged]:
     """The newest unpromoted candidates, and the best-scoring ones."""
     lines = [
         judged
@@ -121,8 +122,8 @@ def _open_lines(history: History, done: list[Iteration]) -> list[Judged]:
         if iteration.epoch == history.epoch
         for judged in iteration.judged.values()
         if judged.verdict.outcome not in ("better", "repeat")
-        and judged.candidate.commit != history.head
-        and judged.candidate.line in history.lines
+        and judged.candidate.commit != loop.head
+        and judged.candidate.line in loop.lines
     ]
     newest, rest = lines[: _LINES // 2], lines[_LINES // 2 :]
     scored = (judged for judged in rest if judged.verdict.score is not None)

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 
 from agent_team.errors import EatError
 from agent_team.journal.events import Ending
+from agent_team.journal.progress import Progress
 from agent_team.loop.loop import BREAKER, out_of_money
-from agent_team.loop.protocols import Context, Worker
+from agent_team.loop.protocols import Context, Strategy, Worker
 from agent_team.loop.seat import Seat
 from agent_team.loop.session import seated
 from agent_team.machine.files import append, read_text, write_whole
@@ -24,7 +25,7 @@ _MIN_REQUESTS = 6
 
 
 @dataclass(frozen=True)
-class Supervisor:
+class Supervisor(Strategy):
     allowed: Allowed
     options: TeamOptions
     model: str | None
@@ -44,10 +45,10 @@ class Supervisor:
 
     def _carry_on(self, context: Context, failure: str) -> Worker:
         """One bad turn must not end a run of days, so the last team works again."""
-        message = f"The supervisor gave no usable team config for iteration {context.n}: {failure}"
-        teams = [it.team for it in context.history.iterations.values() if it.team and it.team.config]
+        message = f"The supervisor gave no usable team config for iteration {context.path}: {failure}"
+        teams = [it.team for it in context.loop.iterations.values() if it.team and it.team.config]
         if not teams or sum(team.reused for team in teams[1 - BREAKER :]) == BREAKER - 1:
-            raise EatError(f"{message} See eat/log/iter_{context.n}/{NAME}/, then run `eat resume`.")
+            raise EatError(f"{message} See eat/log/iter_{context.path}/{NAME}/, then run `eat resume`.")
         context.journal.warn(f"{message} The last team works again.")
         config = replace(
             parse_team_config(teams[-1].config, None), reflection="No diagnosis: the last team works again."
@@ -56,21 +57,20 @@ class Supervisor:
 
     async def _consult(self, context: Context, iteration: Context) -> TeamConfig | str | None:
         """The next team, or why there is none; None if the run's end came first."""
-        history, site = context.history, context.site
-        allowed = replace(self.allowed, lines=frozenset(history.lines))
-        # Always the same folder: Claude Code files a conversation under the folder that it ran in.
-        checkout = site.slots.claim(NAME)
-        lines = {j.candidate.line.replace("/", "-"): j.candidate.commit for j in gather(history).lines}
-        await asyncio.to_thread(checkout.reset, context.start, {"best": history.best_commit, **lines})
-        write_whole(
-            site.places.record / "ROLES.md", render("role_records", roles=role_records(history)) + "\n"
-        )
+        history, site, loop = context.history, context.site, context.loop
+        allowed = replace(self.allowed, lines=frozenset(loop.lines))
+        checkout = site.slots.claim(loop.supervisor_slot)
+        lines = {j.candidate.line.replace("/", "-"): j.candidate.commit for j in gather(history, loop).lines}
+        branches = {"best": loop.best_commit, **context.branches, **lines}
+        await asyncio.to_thread(checkout.reset, context.start, branches)
+        records = render("role_records", roles=role_records(history, loop))
+        write_whole(site.places.record / _roles_page(loop), f"{records}\n")
         resume = self._conversation(context)
         seat = Seat(
             name=NAME,
             checkout=checkout,
             boundary=Boundary(checkout, context.start, site.task.rules, Ownership(()), history.calibration),
-            gpus=site.gpus,
+            gpus=context.gpus,
             model=self.model,
             timeout=site.task.config.role_timeout,
             rules=render("supervisor_rules", context=context, task=site.task),
@@ -103,7 +103,7 @@ class Supervisor:
                 if reply.ending != "done":
                     break
                 prompt = render("config_fault", faults=faults)
-        if reply.ending == "budget" and out_of_money(context.engine):
+        if reply.ending == "budget" and out_of_money(history.ledger, iteration.shares[:-1]):
             return None
         return " ".join(
             [f"{reply.detail}."] * bool(reply.detail) + list(faults) * (reply.ending != "crashed")
@@ -111,9 +111,9 @@ class Supervisor:
 
     def briefing(self, context: Context) -> str:
         engine, history = context.engine, context.history
-        evidence = gather(history)
+        evidence = gather(history, context.loop)
         snapshot = (
-            context.site.places.record / f"iter_{evidence.last.n}/snapshot.txt" if evidence.last else None
+            context.site.places.record / f"iter_{evidence.last.path}/snapshot.txt" if evidence.last else None
         )
         return render(
             "supervisor",
@@ -121,6 +121,7 @@ class Supervisor:
             history=history,
             task=context.site.task,
             evidence=evidence,
+            roles_page=_roles_page(context.loop),
             allowed=self.allowed,
             options=self.options,
             noise=engine.referee.noise_text(),
@@ -134,7 +135,7 @@ class Supervisor:
         history = context.history
         if interrupted := history.sessions.get(context.path):
             return interrupted
-        paths = (f"{n}/{NAME}" for n in reversed(history.iterations))
+        paths = (f"{it.path}/{NAME}" for it in reversed(context.loop.iterations.values()))
         previous = next((path for path in paths if path in history.sessions), None)
         if not previous:
             return self.adopt_session
@@ -142,6 +143,10 @@ class Supervisor:
             return None
         too_dear = self.refresh_usd and history.ledger.spent(previous) > self.refresh_usd
         return None if too_dear else history.sessions[previous]
+
+
+def _roles_page(loop: Progress) -> str:
+    return f"iter_{loop.path}/ROLES.md" if loop.path else "ROLES.md"
 
 
 def _last_turn(ending: Ending) -> str | None:

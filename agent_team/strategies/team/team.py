@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 from agent_team.journal.events import Candidate, PhaseMerged, RoleResult, TeamChosen
 from agent_team.journal.ledger import LAST_TURN_REQUESTS
-from agent_team.loop.protocols import Context, Work, Worker
-from agent_team.loop.role import RoleWorker
+from agent_team.loop.protocols import Context, Strategy, Work, Worker
+from agent_team.loop.role import Fill, RoleWorker, common_failure, side_by_side
 from agent_team.machine.merge import merge_trees
 from agent_team.prompts import render
 from agent_team.referee.boundary import repinned
@@ -20,6 +20,7 @@ from agent_team.units import show_score
 class TeamOptions:
     default_model: str | None
     wall_seconds: float | None
+    fill: Fill = RoleWorker.run
 
 
 @dataclass(frozen=True)
@@ -43,20 +44,12 @@ class Team:
             budgets = self._budgets(context, index)
             if not (phase := self._open(context, index, phases)):
                 break
-            try:
-                async with asyncio.TaskGroup() as group:
-                    running = [
-                        group.create_task(self._run(phase, self._roles[n], budgets[n], phases)) for n in names
-                    ]
-            except ExceptionGroup as failures:
-                raise failures.exceptions[0] from None
-            results = [task.result() for task in running]
+            results = await side_by_side(self._run(phase, self._roles[n], budgets[n], phases) for n in names)
             if phase.path not in context.history.at(phase.path).merges:
                 context.journal.append(await asyncio.to_thread(_merge, phase, results))
             phases.append(_Phase(results, context.history.at(phase.path).merges[phase.path]))
-        replies = [result.reply for phase in phases for result in phase.results]
-        failed = replies and all(reply.ending == "crashed" for reply in replies)
-        return Work(_candidates(context.n, phases), replies[-1].detail if failed else "")
+        failure = common_failure([result for phase in phases for result in phase.results])
+        return Work(_candidates(context.n, phases), failure)
 
     def _budgets(self, context: Context, index: int) -> dict[str, float]:
         """Each role's part of what is left, so that money which a phase leaves goes to the later ones."""
@@ -69,7 +62,7 @@ class Team:
 
     def _seconds(self, context: Context, index: int, earlier: list[_Phase]) -> float | None:
         """This phase's part of the team's time, in proportion to what its roles ask for."""
-        if (wall := self._options.wall_seconds) is None:
+        if (wall := min(filter(None, (self._options.wall_seconds, context.seconds)), default=None)) is None:
             return None
         default = context.site.task.config.role_timeout
         asked = [
@@ -82,15 +75,14 @@ class Team:
         """The context of one phase; None if the team's time or money is over."""
         history, name = context.history, f"phase{index + 1}"
         path, seconds = f"{context.path}/{name}", self._seconds(context, index, earlier)
-        begun = any(key.startswith(f"{path}/") for key in (*history.working, *history.at(path).results))
+        begun = any(key.startswith(f"{path}/") for key in context.iteration.begun)
         over = context.engine.control.stopping or history.ledger.admits(context.shares) == "no"
         if not begun and (over or (seconds is not None and seconds <= 0)):
             return None
         return replace(
-            context.inner(name),
+            context.inner(name).told(render("team", config=self._config, index=index, earlier=earlier)),
             start=earlier[-1].merge.commit if earlier else context.start,
             seconds=None if seconds is None else max(seconds, 1),
-            brief=render("team", config=self._config, index=index, earlier=earlier),
         )
 
     async def _run(self, phase: Context, role: Role, usd: float, earlier: list[_Phase]) -> RoleResult:
@@ -102,7 +94,7 @@ class Team:
         worker = RoleWorker(
             name=role.name,
             prompt=role.prompt,
-            gpus=[gpu for gpu in context.site.gpus if role.gpus is None or gpu.index in role.gpus],
+            gpus=[gpu for gpu in context.gpus if role.gpus is None or gpu.index in role.gpus],
             model=role.model or self._options.default_model,
             agent=role.agent,
             owns=role.owns,
@@ -112,10 +104,10 @@ class Team:
                 f"conflict/{result.role}": result.commit for done in earlier for result in done.unmerged
             },
         )
-        return await worker.run(context)
+        return await self._options.fill(worker, context)
 
 
-class FixedTeam:
+class FixedTeam(Strategy):
     """The strategy of `--team FILE`: the same team in every iteration."""
 
     def __init__(self, config: TeamConfig, options: TeamOptions) -> None:
@@ -126,7 +118,7 @@ class FixedTeam:
 
 
 def chosen_team(context: Context, options: TeamOptions) -> Team | None:
-    chosen = context.history.at(context.path).team
+    chosen = context.iteration.team
     return Team(parse_team_config(chosen.config, None), options) if chosen and chosen.config else None
 
 
@@ -151,12 +143,12 @@ def choose_team(context: Context, config: TeamConfig, options: TeamOptions, *, r
 
 def _line(context: Context, line: str) -> tuple[str, str]:
     """Where a `Starts From` begins, and that in words."""
-    history = context.history
+    loop = context.loop
     if line == "best":
-        return history.best_commit, "the best proven version"
-    judged = history.iterations[int(line.partition("/")[0].removeprefix("iter_"))].judged.get(line)
+        return loop.best_commit, "the best proven version"
+    judged = loop.iterations[int(line.partition("/")[0].removeprefix("iter_"))].judged.get(line)
     scored = f" (score: {show_score(judged.verdict.score)})" if judged else ""
-    commit = repinned(context.site.repo, history, history.lines[line], context.site.task.rules)
+    commit = repinned(context.site.repo, context.history, loop.lines[line], context.site.task.rules)
     return commit, f"the unpromoted line {line}{scored}"
 
 
