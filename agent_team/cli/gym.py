@@ -1,5 +1,99 @@
 """`eat gym`: ready-made tasks."""
 
+import json
+import shlex
+import textwrap
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from agent_team.cli.common import require_operator, say
+
 app = typer.Typer(help="List and install ready-made tasks.", no_args_is_help=True, rich_markup_mode=None)
+
+
+def _warn(text: str) -> None:
+    say(f"Warning: {text}", error=True)
+
+
+@app.command("list")
+def list_tasks(as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list.")] = False) -> None:
+    """Show the tasks, and what this machine lacks for each. It uses no network."""
+    from agent_team.task.catalog.hardware import missing
+    from agent_team.task.catalog.sources import DATASET, nearest_bundled, offers
+
+    found = [(offer, missing(offer.manifest, Path.cwd())) for offer in offers()]
+    if as_json:
+        rows = [
+            {
+                "name": offer.name,
+                "source": offer.source,
+                "description": offer.manifest.task.description,
+                **offer.manifest.metadata.model_dump(
+                    include={"hardware", "score", "packages", "eval_seconds"}
+                ),
+                "missing": lacking,
+                "nearest_bundled": nearest_bundled(offer.name),
+            }
+            for offer, lacking in found
+        ]
+        say(json.dumps(rows, indent=2))
+        return
+    indent = " " * (max(len(offer.name) for offer, _ in found) + 4)
+    for source, title in (("bundled", "Bundled"), ("published", f"Published, on Hugging Face as {DATASET}")):
+        say(f"{title}:")
+        for offer, lacking in (pair for pair in found if pair[0].source == source):
+            metadata = offer.manifest.metadata
+            lines = [offer.manifest.task.description, f"Hardware: {metadata.hardware or 'any'}."]
+            lines[1] += f" The set-up installs {', '.join(metadata.packages)}." if metadata.packages else ""
+            lines += [f"MISSING here: {'; '.join(lacking)}."] if lacking else []
+            text = f"\n{indent}".join(
+                part for line in lines for part in textwrap.wrap(line, 100 - len(indent))
+            )
+            say(f"  {offer.name}".ljust(len(indent)) + text)
+        say("")
+    say("`eat gym install NAME DIR --setup` makes one a repository of its own.")
+
+
+@app.command()
+def install(
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help="A task from `eat gym list`, or a task's folder.")
+    ],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+    with_setup: Annotated[
+        bool, typer.Option("--setup", help="Then run the task's set-up script, which may install packages.")
+    ] = False,
+    ignore_hardware: Annotated[
+        bool, typer.Option("--ignore-hardware", help="Install it though this machine lacks what it needs.")
+    ] = False,
+) -> None:
+    """Make a task a git repository of its own, at its start state."""
+    from agent_team.task.catalog.install import install as install_task
+    from agent_team.task.catalog.repository import needs_setup
+
+    require_operator()
+    offer = install_task(name, folder, ignore_hardware=ignore_hardware, warn=_warn)
+    say(f"Installed {offer.name} in {folder}.")
+    pending = needs_setup(folder)
+    if with_setup and pending:
+        setup(folder)
+    needs, metadata = offer.manifest.environment, offer.manifest.metadata
+    gpus = " --gpus 0" if needs.gpus or needs.gpu_types or metadata.gpu_vendor else ""
+    steps = [f"cd {shlex.quote(str(folder))}", *["eat gym setup"] * (pending and not with_setup)]
+    steps += [f"eat doctor{gpus}", f"eat run --budget 20{gpus}"]
+    say("\nRead eat/task.md, then:\n" + "\n".join(f"  {step}" for step in steps))
+
+
+@app.command()
+def setup(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="The installed task.")] = Path(),
+) -> None:
+    """Run an installed task's set-up script, as `install --setup` does. It is safe to run again."""
+    from agent_team.task.catalog.repository import set_up
+
+    require_operator()
+    for warning in set_up(folder):
+        _warn(warning)
+    say("The set-up is done.")

@@ -1,13 +1,10 @@
 """The demo's task and the model's lines in it: a gain, a stall, a diagnosis and a rebuilt team."""
 
-import shutil
 from pathlib import Path
 
-from agent_team.errors import UsageError
 from agent_team.home import EAT_HOME
-from agent_team.machine.files import append
-from agent_team.machine.git import run_git
 from agent_team.rehearsal.server import Call, Reply, Request, bash, in_turn
+from agent_team.task.catalog.repository import make_repository
 
 ITERATIONS = 3
 _TASK = EAT_HOME / "gym" / "slow_pipeline"
@@ -45,26 +42,8 @@ _TEAMS = {
 
 def lay_out(folder: Path) -> None:
     """Make `folder` a repository that holds the task at its start."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UsageError(f"{folder} is not empty. Give the demo a new or empty folder.")
-    skip = shutil.ignore_patterns("__pycache__")
-    shutil.copytree(
-        _TASK / "environment/workspace",
-        folder,
-        ignore=skip,
-        dirs_exist_ok=True,
-        copy_function=shutil.copyfile,
-    )
-    append(
-        folder / "eat/config.yaml",
-        "# Fewer than the defaults, to keep the demo short.\ncalibration_runs: 10\nmax_repeats: 10\n",
-    )
-    for command in (
-        ("init", "--quiet"),
-        ("add", "--all"),
-        ("commit", "--quiet", "-m", "Add the slow pipeline"),
-    ):
-        run_git(folder, *command)
+    fewer = "# Fewer than the defaults, to keep the demo short.\ncalibration_runs: 10\nmax_repeats: 10\n"
+    make_repository(_TASK, folder, settings=fewer)
 
 
 def script(request: Request) -> Reply:

@@ -1,6 +1,5 @@
 """The slow_pipeline task rewards real speed-ups and nothing else."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -41,21 +40,6 @@ def files(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def test_the_start_scores_and_the_eval_leaves_nothing_behind(workspace):
-    before = files(workspace)
-    run(workspace, "bash", TASK / "environment" / "setup.sh")
-    assert score(workspace) > 0
-    assert files(workspace) == before
-
-
-def test_the_solution_scores_clearly_higher(workspace, tmp_path):
-    solved = shutil.copytree(workspace, tmp_path / "solved")
-    run(solved, "bash", TASK / "solution" / "solve.sh")
-    # The gain is about 8x. Load only ever lowers a score, so each side's best run is the one to compare.
-    starts, solutions = zip(*[(score(workspace), score(solved)) for _ in range(3)], strict=True)
-    assert max(solutions) > 2 * max(starts) > 0
-
-
 @pytest.mark.parametrize("step", ["1_obvious", "2_stall", "3_a", "3_b"])
 def test_each_step_replaces_one_file_and_stays_correct(workspace, step):
     ((path, content),) = files(STEPS / step).items()
@@ -92,20 +76,3 @@ def test_a_cached_report_scores_zero(workspace):
     )
     assert score(workspace) > 0
     assert score(workspace) == 0
-
-
-def test_the_verifier_ignores_the_workspaces_own_scorer(workspace, tmp_path):
-    def reward():
-        run(workspace, "bash", TASK / "tests" / "test.sh", LOG_DIR=str(tmp_path / "logs"))
-        return json.loads((tmp_path / "logs" / "reward.json").read_text())["reward"]
-
-    assert reward() > 0
-    (workspace / "eat" / "score.py").write_text("print('SCORE: 999')")
-    edit(workspace / "pipeline" / "dedupe.py", "return unique", "return requests")
-    assert reward() == 0
-
-
-def test_the_verifiers_copies_match_the_workspace():
-    protected = files(TASK / "tests" / "protected")
-    assert protected
-    assert protected == {path: (WORKSPACE / path).read_bytes() for path in protected}

@@ -1,0 +1,1 @@
+"""The Gym: finding ready-made tasks, and installing one as a repository."""
