@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from agent_team.agents.protocol import Agent
-from agent_team.journal.events import Candidate
+from agent_team.journal.events import Candidate, Guidance
 from agent_team.journal.history import History
 from agent_team.journal.journal import Journal
 from agent_team.journal.ledger import Share
@@ -37,6 +37,7 @@ class Engine:
 class Steering:
     """The guidance that an agent works under."""
 
+    guidance: Guidance
     folder: Path
     """A working copy, which it may revise."""
     brief: str

@@ -8,6 +8,16 @@ from agent_team.units import clip, show_dollars, show_duration, show_score, some
 
 
 def progress_line(event: e.AnyEvent, history: History) -> str | None:
+    """An inner loop's lines begin with its path, as several such loops may be at work."""
+    line = _line(event, history)
+    path = event.result.path if isinstance(event, e.RoleFinished) else getattr(event, "path", "")
+    inner = event.loop if isinstance(event, e.LoopEvent) else history.loop_of(path).path
+    if not line or not inner:
+        return line
+    return "\n".join(f"    [{inner}] {part.strip()}" for part in line.strip().splitlines())
+
+
+def _line(event: e.AnyEvent, history: History) -> str | None:
     spent = history.ledger.spent
     match event:
         case e.Launched():
@@ -23,7 +33,13 @@ def progress_line(event: e.AnyEvent, history: History) -> str | None:
             return f"The task or the device changed, so the scores were measured again: {scores}."
         case e.IterationStarted():
             return f"\nIteration {event.n}"
-        case e.TeamChosen():
+        case e.RaceDrawn():
+            return f"  race: {some([f'{entrant.name} under {entrant.guidance}' for entrant in event.entrants], 20)}"
+        case e.RaceRated():
+            ratings = [f"{name} {rating:.0f}" for name, rating in event.ratings.items()]
+            revised = [f"{guidance.id} from {guidance.parent}" for guidance in event.guidances]
+            return f"  ratings: {some(ratings, 20)}" + f"; revised: {some(revised, 20)}" * bool(revised)
+        case e.TeamChosen() if not history.at(event.path).drawn:
             diagnosis = (
                 f"  diagnosis: {clip(' '.join(event.reflection.split()), 600)}\n" if event.reflection else ""
             )
@@ -45,6 +61,8 @@ def progress_line(event: e.AnyEvent, history: History) -> str | None:
             return (
                 f"  {event.candidate.line}: {outcome}, score {show_score(verdict.score)} ({verdict.detail})"
             )
+        case e.Advanced() if event.loop:
+            return f"  {'a gain, to' if event.promoted else 'no gain; it stays at'} {show_score(event.best_score)}"
         case e.Advanced():
             best = f"{'new best' if event.promoted else 'no gain; the best stays'} {show_score(event.best_score)}"
             return f"  {best}; {show_dollars(spent())} spent so far"

@@ -44,6 +44,13 @@ class HeldOutStatus(BaseModel):
     warning: str | None
 
 
+class GuidanceStatus(BaseModel):
+    id: str
+    parent: str | None
+    elo: float
+    outings: int
+
+
 class Status(BaseModel):
     state: State
     reason: str
@@ -69,10 +76,12 @@ class Status(BaseModel):
     queue: dict[str, list[str]]
     warnings: list[str]
     iterations: list[IterationStatus]
+    guidance: list[GuidanceStatus]
+    """The members of the run's own ensemble, oldest first."""
 
 
 def status_of(history: History, *, alive: bool, with_heldout: bool = True) -> Status:
-    launch, ledger, last = history.launch, history.ledger, history.last
+    launch, ledger, last, population = history.launch, history.ledger, history.last, history.population
     state, reason = history.state.state, history.state.reason
     going = state in ("running", "paused", "waiting")
     if going and not alive:
@@ -121,6 +130,15 @@ def status_of(history: History, *, alive: bool, with_heldout: bool = True) -> St
                 restored=sorted({path for result in it.results.values() for path in result.restored}),
             )
             for it in iterations
+        ],
+        guidance=[
+            GuidanceStatus(
+                id=name,
+                parent=guidance.parent,
+                elo=population.ratings[name],
+                outings=len(population.outings.get(name, ())),
+            )
+            for name, guidance in population.guidances.items()
         ],
     )
 
@@ -198,6 +216,9 @@ def describe(status: Status) -> str:
     rows += [("queued", f"{path}, behind {some(behind)}") for path, behind in status.queue.items()]
     if status.diagnosis:
         rows.append(("diagnosis", clip(" ".join(status.diagnosis.split()), 600)))
+    if status.guidance:
+        leaders = sorted(status.guidance, key=lambda guidance: -guidance.elo)
+        rows.append(("guidance", some([f"{guidance.id} {guidance.elo:.0f}" for guidance in leaders], 5)))
     rows += [("warning", warning) for warning in status.warnings[-_SHOWN_WARNINGS:]]
     lines = [f"{name:<10} {text}" for name, text in rows]
     if status.iterations:

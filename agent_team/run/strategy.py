@@ -1,10 +1,15 @@
 """The strategy that a launch's settings ask for."""
 
+from dataclasses import replace
+
 from agent_team.errors import UsageError
 from agent_team.journal.events import Settings
 from agent_team.journal.history import History
 from agent_team.loop.protocols import Strategy
 from agent_team.run.ground import Ground
+from agent_team.strategies.ensemble.ensemble import Ensemble
+from agent_team.strategies.ensemble.seeds import read_seeds
+from agent_team.strategies.nesting import ENSEMBLE, TEAM, Nesting
 from agent_team.strategies.solo import Solo
 from agent_team.strategies.team.config import Allowed, ConfigFault, parse_team_config
 from agent_team.strategies.team.supervisor import Supervisor
@@ -18,13 +23,23 @@ def choose_strategy(
     options = ground.options
     if settings.strategy == "solo":
         return Solo(options.default_model)
+    kinds, programs = (*agents, ENSEMBLE), settings.agent.split(",")
+    allowed = Allowed(settings.team_size, options.agent_models, options.gpus, kinds, frozenset(history.lines))
     team_options = TeamOptions(options.default_model, options.team_wall_seconds)
-    allowed = Allowed(
-        settings.team_size, options.agent_models, options.gpus, agents, frozenset(history.lines)
-    )
+    supervisor = Supervisor(allowed, team_options, options.supervisor_model, options.refresh_usd, None)
+    seeds = read_seeds(ground.repo, ground.commit, ground.task, history, in_room=bool(ground.room))
+    fill = Nesting(supervisor, programs, seeds).fill
+    if settings.strategy == ENSEMBLE:
+        individuals = ground.task.config.ensemble.individuals or programs
+        if unknown := [kind for kind in individuals if kind not in (*kinds, TEAM)]:
+            raise UsageError(
+                f"`ensemble.individuals` names {unknown[0]!r}. Choose from {', '.join((*kinds, TEAM))}."
+            )
+        return Ensemble(settings.team_size, individuals, options.default_model, seeds, fill)
+    team_options = replace(team_options, fill=fill)
     if settings.team is None:
         adopted = ground.env.get("RESUME_SESSION_ID", "").strip() or None
-        return Supervisor(allowed, team_options, options.supervisor_model, options.refresh_usd, adopted)
+        return replace(supervisor, options=team_options, adopt_session=adopted)
     try:
         return FixedTeam(parse_team_config(settings.team, allowed, markers_required=False), team_options)
     except ConfigFault as fault:

@@ -1,0 +1,1 @@
+"""The evolutionary ensemble: solvers and the guidance that steers their authors evolve together."""

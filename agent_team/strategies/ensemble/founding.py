@@ -1,0 +1,99 @@
+"""Giving an ensemble the members that its races don't make: the first guidance, its start, and seeds."""
+
+import asyncio
+
+from agent_team.journal.events import Guidance, Populated, Solver
+from agent_team.loop.protocols import Context
+from agent_team.machine.files import write_whole
+from agent_team.referee.baseline import PATH as BASELINE
+from agent_team.referee.boundary import pinned_tree
+from agent_team.referee.branch import run_ref
+from agent_team.referee.station import measure_once
+from agent_team.strategies.ensemble.library import new_guidance_ids, new_solver_ids, redacted, store
+from agent_team.strategies.ensemble.seeds import MOST_INHERITED, Seeds, SeedSolver
+from agent_team.task.guidance import digest
+
+
+async def populate(context: Context, seeds: Seeds) -> None:
+    loop, repo = context.loop, context.site.repo
+    if guidances := _inherited(context) or _first_guidances(context, seeds):
+        context.journal.append(Populated(loop=loop.path, guidances=tuple(guidances)))
+    for seed in () if loop.path or loop.population.outings else seeds.solvers:
+        await _admit(context, await asyncio.to_thread(_transplanted, context, seed), seed.origin)
+    if (tree := repo.tree(loop.best_commit)) not in loop.population.current:
+        valid = not loop.from_nothing and context.engine.lab.counts(loop.best_score)
+        is_baseline = loop.best_commit == context.history.pinned.baseline_commit
+        best = Solver(
+            id=next(new_solver_ids(context.history)),
+            commit=loop.best_commit,
+            tree=tree,
+            score=loop.best_score if valid else None,
+            detail="the start",
+            log=f"iter_{BASELINE.partition('/')[0]}/official_eval.txt" * is_baseline,
+        )
+        context.journal.append(Populated(loop=loop.path, solvers=(best,)))
+    await _admit(context, context.start, "the head")
+
+
+def _inherited(context: Context) -> list[Guidance]:
+    """An inner ensemble goes on from the last one of its role, or from the guidance that it works under."""
+    loop, history = context.loop, context.history
+    if not loop.path or loop.population.guidances:
+        return []
+    outer, name = history.at(loop.path), loop.path.rpartition("/")[2]
+    earlier = (
+        other.population
+        for other in reversed(history.loops.values())
+        if other.path.endswith(f"/{name}") and other.population.guidances
+    )
+    if not outer.drawn and (population := next(earlier, None)):
+        best = sorted(population.ratings.items(), key=lambda item: -item[1])[:MOST_INHERITED]
+        return [population.guidances[name].model_copy(update={"elo": elo}) for name, elo in best]
+    if context.steering:
+        return [
+            context.steering.guidance.model_copy(update={"elo": context.site.task.config.ensemble.elo_start})
+        ]
+    return []
+
+
+def _first_guidances(context: Context, seeds: Seeds) -> list[Guidance]:
+    members, names = context.loop.population.guidances, new_guidance_ids(context.history)
+    if members and context.loop.path:
+        return []
+    known = {guidance.digest for guidance in members.values()}
+    new = (
+        s
+        for s in seeds.guidances
+        if not members or (s.joins_late and digest(redacted(context, s.files)) not in known)
+    )
+    return [
+        Guidance(id=name, elo=seed.elo, digest=store(context, name, seed.files), origin=seed.origin)
+        for seed, name in zip(new, names, strict=False)
+    ]
+
+
+def _transplanted(context: Context, seed: SeedSolver) -> str:
+    """A child of the head with the seed's editable files, and the present task's others."""
+    repo, history = context.site.repo, context.history
+    if not repo.resolve(f"{seed.commit}^{{commit}}"):
+        flags = ("--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
+        repo.git("fetch", *flags, "--", str(seed.repo.root), seed.commit)
+    tree = pinned_tree(repo, seed.commit, history.pinned.baseline_commit, context.site.task.rules)
+    commit = repo.commit(tree, f"seed: {seed.origin}", context.start)
+    repo.set_ref(run_ref(history, f"seeds/{commit[:12]}"), commit)
+    return commit
+
+
+async def _admit(context: Context, commit: str, origin: str) -> None:
+    """Another run's score is never taken over: a newcomer is measured here."""
+    lab, tree = context.engine.lab, context.site.repo.tree(commit)
+    if tree in context.loop.population.current:
+        return
+    result = await measure_once(lab, commit, f"{context.path}/eval", context.shares[:-1])
+    score = result.score if result.score is not None and lab.counts(result.score) else None
+    name = next(new_solver_ids(context.history))
+    log = f"iter_{context.path}/evals/{name}.txt"
+    write_whole(context.site.places.record / log, context.journal.redact(result.output))
+    detail = origin if score is not None else f"{origin}: {result.as_failure().failure}"
+    solver = Solver(id=name, commit=commit, tree=tree, score=score, detail=detail, log=log)
+    context.journal.append(Populated(loop=context.loop.path, solvers=(solver,)))

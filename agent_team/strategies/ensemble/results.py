@@ -1,0 +1,85 @@
+"""What a judged race adds to the two populations."""
+
+import statistics
+from collections.abc import Iterator, Mapping
+
+from agent_team.journal.events import Entrant, Guidance, Placing, RaceDrawn, RaceRated, RoleResult, Solver
+from agent_team.loop.protocols import Context
+from agent_team.referee.boundary import repinned
+from agent_team.referee.noise import Noise, estimate_noise
+from agent_team.referee.referee import eval_log
+from agent_team.strategies.ensemble.elo import rate
+from agent_team.strategies.ensemble.library import new_guidance_ids, new_solver_ids, store, stored
+from agent_team.strategies.ensemble.race import working_copy
+from agent_team.task.guidance import LIMITS, Files, digest, read_folder
+from agent_team.units import some
+
+
+def race_results(context: Context, drawn: RaceDrawn) -> RaceRated:
+    history, population = context.history, context.loop.population
+    solvers, placings = [], []
+    for entrant, name in zip(drawn.entrants, new_solver_ids(history), strict=False):
+        result = context.iteration.results[context.inner(entrant.name).path]
+        solver, measured = _solver(context, name, result)
+        solvers.append(solver)
+        void = not (measured and _had_its_chance(context, result))
+        placings.append(Placing(name=entrant.name, guidance=entrant.guidance, score=solver.score, void=void))
+    scores, config = history.calibration.scores, context.site.task.config.ensemble
+    noise = estimate_noise(scores) if len(scores) > 1 else Noise(0, statistics.median(scores), 1)
+    ratings = rate(population.ratings, placings, noise, history.sign, config)
+    return RaceRated(
+        path=context.path,
+        placings=tuple(placings),
+        ratings=ratings,
+        guidances=() if config.freeze_guidance else tuple(_revisions(context, drawn, ratings)),
+        solvers=tuple(solvers),
+    )
+
+
+def _had_its_chance(context: Context, result: RoleResult) -> bool:
+    """A crash of the agent program, an outage or a stop is not the guidance's doing."""
+    worked = result.reply.ending == "done" or result.changed or context.history.ledger.spent(result.path)
+    return bool(worked) and result.reply.ending not in ("crashed", "stopped")
+
+
+def _solver(context: Context, name: str, result: RoleResult) -> tuple[Solver, bool]:
+    """The solver, and whether it could be measured. The referee judges a tree once, whoever made it."""
+    site, iteration, loop = context.site, context.iteration, context.loop
+    commit = repinned(site.repo, context.history, result.commit, site.task.rules)
+    tree = site.repo.tree(commit)
+    solver = Solver(id=name, commit=commit, tree=tree, score=None, step=result.path)
+    judged = next((j for j in iteration.judged.values() if j.key.startswith(f"{tree}:")), None)
+    if judged:
+        verdict, log = judged.verdict, eval_log(iteration, judged.candidate.line)
+        update = {"score": verdict.score, "detail": verdict.detail, "log": log}
+        return solver.model_copy(update=update), verdict.outcome != "unmeasured"
+    if known := loop.population.current.get(tree):
+        update = {"score": known.score, "detail": f"the same as {known.id}", "log": known.log}
+        return solver.model_copy(update=update), True
+    return solver.model_copy(update={"detail": "not measured under the updated task"}), False
+
+
+def _revisions(context: Context, drawn: RaceDrawn, ratings: Mapping[str, float]) -> Iterator[Guidance]:
+    names = new_guidance_ids(context.history)
+    for entrant in drawn.entrants:
+        parent, files = context.loop.population.guidances[entrant.guidance], _as_left(context, entrant)
+        if files and digest(files) != digest(stored(context, parent)):
+            name, step = next(names), context.inner(entrant.name).path
+            yield Guidance(
+                id=name,
+                parent=parent.id,
+                elo=ratings[parent.id],
+                digest=store(context, name, files),
+                step=step,
+            )
+
+
+def _as_left(context: Context, entrant: Entrant) -> Files:
+    """An entrant that is an ensemble itself leaves the guidance that leads in it."""
+    path = context.inner(entrant.name).path
+    if (inner := context.history.loops.get(path)) and inner.population.guidances:
+        return stored(context, inner.population.guidances[inner.population.leader])
+    files, refused = read_folder(working_copy(context, entrant))
+    if refused:
+        context.journal.warn(f"The guidance of {path} goes on without {some(refused)}: {LIMITS}.")
+    return files

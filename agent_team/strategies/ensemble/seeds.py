@@ -1,0 +1,121 @@
+"""What an ensemble starts from, read and checked before the run spends anything."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from agent_team.errors import EatError, UsageError
+from agent_team.home import RECORD
+from agent_team.journal.history import History
+from agent_team.journal.journal import NAME, read_history
+from agent_team.machine.git import GitError, Repo
+from agent_team.strategies.ensemble.library import guidance_folder
+from agent_team.task.guidance import Files, read_committed, read_folder
+from agent_team.task.task import Task
+
+MOST_INHERITED = 16
+_FEWEST_SOLVERS = 4
+_SHIPPED = Path(__file__).with_name("first_guidance")
+
+
+@dataclass(frozen=True)
+class SeedGuidance:
+    files: Files
+    origin: str
+    elo: float
+    joins_late: bool = False
+    """It joins an ensemble that is under way, too."""
+
+
+@dataclass(frozen=True)
+class SeedSolver:
+    repo: Repo
+    commit: str
+    origin: str
+
+
+@dataclass(frozen=True)
+class Seeds:
+    guidances: Sequence[SeedGuidance]
+    solvers: Sequence[SeedSolver]
+
+
+def read_seeds(repo: Repo, commit: str, task: Task, history: History, *, in_room: bool) -> Seeds:
+    config = task.config.ensemble
+    if in_room and (config.guidance_from or config.solvers_from):
+        raise UsageError(
+            "A clean room's audit could not cover what an earlier run wrote. "
+            "Remove `guidance_from` and `solvers_from` from the `ensemble:` settings."
+        )
+    solvers: list[SeedSolver] = []
+    if config.solvers_from and not any(it.drawn for it in history.iterations.values()):
+        solvers = _solvers(repo, config.solvers_from)[: max(_FEWEST_SOLVERS, config.reference_solvers)]
+    if config.guidance_from:
+        try:
+            return Seeds(_guidances(repo, config.guidance_from), solvers)
+        except UsageError:
+            if not history.guidance_ids:  # once they are copied, the earlier run may go
+                raise
+    folder = f"{task.folder}/guidance"
+    if own := read_committed(repo, commit, folder):
+        return Seeds([SeedGuidance(own, f"{folder}/", config.elo_start, not config.guidance_from)], solvers)
+    return Seeds([SeedGuidance(read_folder(_SHIPPED)[0], "EAT's first guidance", config.elo_start)], solvers)
+
+
+def _earlier_run(repo: Repo, setting: str, given: str) -> tuple[Path, History]:
+    path, own = repo.root / Path(given).expanduser(), repo.root / RECORD
+    try:
+        for record in (path, path / RECORD, own / "archive" / given, own):
+            if not (record / NAME).is_file():
+                continue
+            history = read_history(record)
+            if history.epoch and (record is not own or history.run.run_id == given):
+                return record, history
+    except EatError as error:
+        raise UsageError(f"`ensemble.{setting}`: {error}") from None
+    raise UsageError(
+        f"`ensemble.{setting}` is {given!r}, where there is no run. "
+        "Give a run's id from eat/log/archive/, or the path of its record or its repository."
+    )
+
+
+def _guidances(repo: Repo, given: str) -> list[SeedGuidance]:
+    record, history = _earlier_run(repo, "guidance_from", given)
+    populations = [loop.population for loop in (*history.loops.values(), history) if loop.population.ratings]
+    if not populations:
+        raise UsageError(
+            f"`ensemble.guidance_from`: the run in {record} had no ensemble, and so no guidance."
+        )
+    ratings, seeds = populations[-1].ratings, []
+    for name in sorted(ratings, key=lambda name: -ratings[name])[:MOST_INHERITED]:
+        if not (files := read_folder(guidance_folder(record, name))[0]):
+            raise UsageError(
+                f"`ensemble.guidance_from`: {guidance_folder(record, name)} is missing or empty."
+            )
+        seeds.append(SeedGuidance(files, f"{name} of run {history.run.run_id}", ratings[name]))
+    return seeds
+
+
+def _solvers(repo: Repo, given: str) -> list[SeedSolver]:
+    """The earlier run's valid candidates, the best first. Any strategy leaves some."""
+    record, history = _earlier_run(repo, "solvers_from", given)
+    source = Repo.find(record)
+    scored = [
+        (judged.verdict.score, judged.candidate)
+        for iteration in history.iterations.values()
+        if iteration.epoch == history.epoch
+        for judged in iteration.judged.values()
+        if judged.verdict.score is not None and judged.verdict.outcome != "repeat"
+    ]
+    found = {history.best_commit: "the best"} if history.has_gain else {}
+    found |= {c.commit: c.line for _, c in sorted(scored, key=lambda pair: -history.sign * pair[0])}
+    if not found:
+        raise UsageError(f"`ensemble.solvers_from`: the run in {record} has no valid candidate.")
+    by_tree: dict[str, SeedSolver] = {}
+    for commit, line in list(found.items())[:100]:
+        try:
+            tree = source.tree(commit)
+        except GitError:
+            raise UsageError(f"`ensemble.solvers_from`: {source.root} lacks the commit of {line}.") from None
+        by_tree.setdefault(tree, SeedSolver(source, commit, f"{line} of run {history.run.run_id}"))
+    return list(by_tree.values())
