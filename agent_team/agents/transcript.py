@@ -1,6 +1,7 @@
 """An agent's transcript, for programs and for people, and what it shows of where the time went."""
 
 import json
+import os
 import re
 import time
 from collections import Counter, defaultdict
@@ -53,8 +54,11 @@ class Transcript:
         append(self._folder / "transcript.md", self._redact(_readable(entry)))
 
 
-def read_entries(folder: Path) -> Iterator[Entry]:
+def read_entries(folder: Path, tail: int | None = None) -> Iterator[Entry]:
+    """All of them, or those in the last `tail` bytes."""
     with suppress(FileNotFoundError), (folder / "transcript.jsonl").open("rb") as file:
+        if tail:
+            file.seek(max(file.seek(0, os.SEEK_END) - tail, 0))
         for line in file:
             with suppress(ValueError):
                 yield Entry.model_validate(json.loads(line))

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from agent_team.cli.common import Gpus, find_repo, record_of, require_run, say
+from agent_team.cli.display import progress_display
 from agent_team.cli.room import go_to_room
 from agent_team.errors import EatError, UsageError
 from agent_team.home import EAT
@@ -140,16 +141,18 @@ def _launch(repo: "Repo", request: "Request", detach: bool, ready_fd: int | None
         _detach(record_of(repo))
         return
 
-    def show(event: "AnyEvent", history: "History") -> None:
-        if line := progress_line(event, history):
-            say(line)
-
     def ready() -> None:
         if ready_fd is not None:
             with suppress(OSError):
                 os.write(ready_fd, b".")
 
-    history = launch(plan, show, say, ready)
+    with progress_display(record_of(repo)) as tell:
+
+        def show(event: "AnyEvent", history: "History") -> None:
+            if line := progress_line(event, history):
+                tell(line)
+
+        history = launch(plan, show, tell, ready)
     if history.state.state == "failed":
         raise EatError(history.state.reason)
     # A detached run prints into the record, which agents can read.

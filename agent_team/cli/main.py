@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from agent_team.cli import audit, control, demo, gym, init, launch, measure, results, room
+from agent_team.cli import audit, control, demo, gym, init, launch, measure, report, results, room, watch
 from agent_team.cli.common import say
 from agent_team.errors import EatError
 
@@ -26,6 +26,7 @@ app.command()(init.init)
 app.command()(measure.doctor)
 app.command()(launch.run)
 app.command()(results.status)
+app.command()(watch.watch)
 app.command(context_settings=_PASS_ON)(control.note)
 app.command()(control.pause)
 app.command()(control.stop)
@@ -35,6 +36,8 @@ app.command()(measure.verify)
 app.command()(audit.audit)
 app.command(context_settings=_PASS_ON)(results.diff)
 app.command()(results.apply)
+app.command()(report.report)
+app.command()(report.export)
 app.command(context_settings=_PASS_ON)(measure.gpu)
 app.command(context_settings=_PASS_ON)(control.learn)
 app.add_typer(gym.app, name="gym")

@@ -1,0 +1,84 @@
+"""Showing a run as it goes: a live board on a terminal, plain lines anywhere else."""
+
+import io
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from agent_team.cli.common import say
+from agent_team.errors import EatError
+from agent_team.units import printable
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+FRAMES_PER_SECOND = 2
+# For a terminal whose encoding lacks them.
+_PLAIN = str.maketrans("▁▂▃▄▅▆▇█░→✓▶·…", "__..==##->+>-~")
+
+
+class _Terminal(io.TextIOBase):
+    """Standard output, for as long as it lasts: a run outlives its terminal."""
+
+    def write(self, text: str) -> int:
+        with suppress(OSError):
+            sys.stdout.write(
+                text if sys.stdout.encoding.lower().startswith("utf") else text.translate(_PLAIN)
+            )
+            sys.stdout.flush()
+            return len(text)
+        say("")  # which sends the output nowhere from now on
+        return len(text)
+
+    def isatty(self) -> bool:
+        return sys.stdout.isatty()
+
+
+def has_screen() -> bool:
+    """Not when piped, nor as a background job, which would draw over the shell's prompt."""
+    with suppress(OSError, ValueError):
+        in_front = os.tcgetpgrp(sys.stdout.fileno()) == os.getpgrp()
+        return in_front and os.environ.get("TERM", "dumb") not in ("dumb", "unknown")
+    return False
+
+
+def console() -> "Console":
+    from rich.console import Console
+
+    return Console(file=_Terminal(), force_terminal=sys.stdout.isatty(), highlight=False)  # type: ignore[arg-type]
+
+
+@contextmanager
+def progress_display(record: Path) -> Iterator[Callable[[str], None]]:
+    """Gives a foreground run its way to print. On a terminal, the board stays below the lines."""
+    if not has_screen():
+        yield say
+        return
+    from rich.live import Live
+    from rich.text import Text
+
+    from agent_team.report.board import GOING, board
+    from agent_team.report.run import Run
+
+    screen, run = console(), Run(record)  # its own reading, as the board is drawn in another thread
+
+    def frame() -> Text:
+        with suppress(EatError, OSError):  # whatever is wrong with the record, the run itself says it
+            history = run.catch_up().history
+            if has_screen() and run.alive and history.launches and history.state.state in GOING:
+                return Text("\n") + board(run, screen.width, max(screen.height - 4, 1), compact=True)
+        return Text()
+
+    with Live(
+        console=screen,
+        get_renderable=frame,
+        refresh_per_second=FRAMES_PER_SECOND,
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    ):
+        screen.show_cursor()  # or a killed run would leave the shell without one
+        yield lambda text: screen.print(Text(printable(text)), soft_wrap=True)

@@ -1,0 +1,75 @@
+"""`eat watch`."""
+
+import os
+import select
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from agent_team.cli.common import find_repo, record_of, say
+from agent_team.cli.display import FRAMES_PER_SECOND, console, has_screen
+
+if TYPE_CHECKING:
+    from agent_team.report.run import Run
+
+_UNLIMITED_LINES = 1000
+
+
+def watch(
+    once: Annotated[bool, typer.Option("--once", help="Print the view once, and return.")] = False,
+) -> None:
+    """Follow the run live, until it ends. Ctrl-C leaves it running. Piped, this prints plain lines."""
+    from agent_team.report.board import board
+    from agent_team.report.run import open_run
+
+    run = open_run(record_of(find_repo()))
+    with suppress(KeyboardInterrupt):
+        if once or (has_screen() and not run.alive):
+            screen = console()
+            screen.print(board(run, screen.width, _UNLIMITED_LINES))
+        elif has_screen():
+            _draw(run)
+        else:
+            _print_lines(run)
+
+
+def _draw(run: "Run") -> None:
+    from rich.live import Live
+
+    from agent_team.report.board import board
+
+    screen = console()
+    with suppress(KeyboardInterrupt), Live(console=screen, screen=True, auto_refresh=False) as live:
+        while run.catch_up().alive:
+            if run.history.launches:
+                live.update(board(run, screen.width, screen.height), refresh=True)
+            time.sleep(1 / FRAMES_PER_SECOND)
+    if run.history.launches:
+        screen.print(board(run, screen.width, _UNLIMITED_LINES))
+
+
+def _print_lines(run: "Run") -> None:
+    from agent_team.report.progress import progress_line
+    from agent_team.report.status import describe
+
+    say(describe(run.status()))
+    if not run.alive:
+        return
+    while run.alive and _has_reader():
+        time.sleep(1 / FRAMES_PER_SECOND)
+        for event in run.follow():
+            if line := progress_line(event, run.history):
+                say(line)
+    say(f"\n{describe(run.status())}")
+
+
+def _has_reader() -> bool:
+    """So that `eat watch | head` ends with `head`, and not days later with the run."""
+    poll = select.poll()
+    poll.register(sys.stdout, select.POLLERR | select.POLLHUP)
+    # After a failed write, `say` has put the null device in the pipe's place.
+    return not poll.poll(0) and not os.path.samestat(os.fstat(sys.stdout.fileno()), Path(os.devnull).stat())
