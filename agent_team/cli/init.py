@@ -41,6 +41,13 @@ def init(
     goal: Annotated[
         str | None, typer.Option(metavar="TEXT", help="The goal, as agents will read it.")
     ] = None,
+    from_eve: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Make the task from an EvE application YAML.")
+    ] = None,
+    guidance: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="An ensemble's first guidance, copied to eat/guidance/."),
+    ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the task that is in eat/.")] = False,
     yes: Annotated[
         bool, typer.Option("--yes", "-y", help="Outside git, make a repository without asking.")
@@ -67,6 +74,8 @@ def init(
         force=force,
         compare=not no_compare,
         tolerance=tolerance,
+        from_eve=from_eve,
+        guidance=guidance,
     )
     done = scaffold(Path.cwd(), request, agree=agree, say=lambda text: typer.echo(text, err=True))
     typer.echo(f"Wrote {done.root / 'eat'}: {', '.join(done.written)}")
@@ -74,12 +83,14 @@ def init(
         typer.echo(f"- {note}")
     for warning in done.warnings:
         typer.echo(f"Warning: {warning}", err=True)
-    typer.echo(f"\n{'Read those files' if command else 'Fill in eat/task.md and eat/eval.sh'}, then:")
+    evolves = bool(from_eve or guidance)
+    skeleton = "eval.sh" in done.written and not (command or from_eve)
+    typer.echo(f"\n{'Read those files' if not skeleton else 'Fill in eat/task.md and eat/eval.sh'}, then:")
     if done.root != Path.cwd().resolve():
         typer.echo(f"  cd {shlex.quote(os.path.relpath(done.root))}")
     typer.echo(f'  git add eat && git {_stand_in_identity(done.root)}commit -m "Add the EAT task" -- eat')
     typer.echo("  eat doctor")
-    typer.echo("  eat run --budget 20")
+    typer.echo("  eat run --budget 20" + " --strategy ensemble" * evolves)
 
 
 def _stand_in_identity(root: Path) -> str:

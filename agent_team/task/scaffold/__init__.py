@@ -1,14 +1,19 @@
-"""Writes a new task into eat/: one that scores a command's speed-up, or a skeleton to fill in."""
+"""Writes a new task into eat/: one that scores a command's speed-up, an EvE application, or a skeleton to fill in."""
 
 import re
 import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from agent_team.errors import EatError, UsageError
+from agent_team.machine.files import remove
 from agent_team.machine.git import GitError
-from agent_team.task.scaffold.draft import TEMPLATES, Draft, Request, render
+from agent_team.task.guidance import LIMITS, read_folder
+from agent_team.task.scaffold.draft import TEMPLATES, Draft, Request, listing, render
+from agent_team.task.scaffold.eve.application import Application, read_application
+from agent_team.task.scaffold.eve.source import solver_folder
+from agent_team.task.scaffold.eve.task import eve_draft
 from agent_team.task.scaffold.project import Project, matching, within
 from agent_team.task.scaffold.rules import Rules, as_pattern
 from agent_team.task.scaffold.speed_task import SpeedTask
@@ -34,7 +39,25 @@ def scaffold(
 
     Outside git, `agree` is asked whether to make a repository of the given files. `say` hears of progress.
     """
-    project = Project.survey(here)
+    if not request.from_eve:
+        return _scaffold(Project.survey(here), request, agree, say)
+    if request.command:
+        raise UsageError("--from-eve and --command each make the eval. Give one of them.")
+    application = read_application(request.from_eve)
+    with solver_folder(application, here) as (folder, solver):
+        return _scaffold(Project.survey(folder), request, agree, say, (application, solver))
+
+
+def _scaffold(
+    project: Project,
+    request: Request,
+    agree: Callable[[Sequence[str]], bool],
+    say: Callable[[str], None],
+    eve: tuple[Application, Path] | None = None,
+) -> Scaffolded:
+    guidance = _guidance(project, request)
+    if guidance.files and not (eve or request.command) and (project.root / "eat/task.md").exists():
+        return Scaffolded(project.root, _write(project.root / "eat", guidance), (), guidance.warnings)
     _check_request(project, request)
     asked = Rules(
         tuple(as_pattern(project, path, "--editable") for path in request.editable),
@@ -47,8 +70,15 @@ def scaffold(
             _ask_for_repository(project, sorted(task.files), agree)
             draft = task.draft(say)
     else:
-        draft = _skeleton(project, request, asked, link)
+        draft = (
+            eve_draft(eve[0], project, eve[1], request, asked, link)
+            if eve
+            else _skeleton(project, request, asked, link)
+        )
         _ask_for_repository(project, draft.program, agree)
+    draft = replace(
+        draft, files={**draft.files, **guidance.files}, warnings=draft.warnings + guidance.warnings
+    )
     try:
         if not project.repo:
             project.make_repository(draft.program, draft.link)
@@ -57,6 +87,22 @@ def scaffold(
         raise EatError(f"Could not write the task: {error}") from None
     made = () if project.repo else (f"Made a git repository in {project.root}.",)
     return Scaffolded(project.root, written, made + draft.notes, draft.warnings + _ignored_warning(project))
+
+
+def _guidance(project: Project, request: Request) -> Draft:
+    if not request.guidance:
+        return Draft({}, (), ())
+    files, refused = read_folder(request.guidance.resolve())
+    if not files:
+        raise UsageError(f"--guidance {request.guidance} is not a folder with documents or skills in it.")
+    if (project.root / "eat/guidance").exists() and not request.force:
+        raise UsageError("There is already an eat/guidance/. Pass --force to replace it.")
+    warnings = [f"The guidance was copied without {listing(refused)}: {LIMITS}."] * bool(refused)
+    if agents := [name for name in files if name.startswith("agents/")]:
+        warnings.append(f"{listing(agents)} of the guidance can be read by agents, but start no sub-agents.")
+    return Draft(
+        {f"guidance/{name}": file.content for name, file in files.items()}, (), (), (), tuple(warnings)
+    )
 
 
 def _check_request(project: Project, request: Request) -> None:
@@ -133,16 +179,25 @@ def _write(folder: Path, draft: Draft) -> tuple[str, ...]:
     folder.mkdir(exist_ok=True)
     ignore = folder / ".gitignore"
     lines = ignore.read_text().splitlines() if ignore.exists() else []
+    folders = sorted({name.partition("/")[0] for name in draft.files if "/" in name})
     # The project's own rules, such as *.json, must not keep a part of the task out of the commit.
-    wanted = ["log/", "heldout/", *(f"!/{name}" for name in sorted(draft.files))]
+    wanted = [
+        "log/",
+        "heldout/",
+        *(f"!/{name}" for name in sorted({*draft.files, *folders}) if "/" not in name),
+    ]
+    wanted += [f"!/{name}/**" for name in folders]
     lines += [line for line in wanted if line not in lines]
     files = {**draft.files, ".gitignore": "".join(f"{line}\n" for line in lines).encode()}
+    for name in folders:
+        remove(folder / name)
     for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).unlink(missing_ok=True)  # never write through a link
         (folder / name).write_bytes(content)
-        if name.endswith(".sh"):
+        if name.endswith(".sh") or content.startswith(b"#!"):
             (folder / name).chmod(0o755)
-    return tuple(sorted(files))
+    return tuple(sorted({"".join(name.partition("/")[:2]) for name in files}))
 
 
 def _ignored_warning(project: Project) -> tuple[str, ...]:

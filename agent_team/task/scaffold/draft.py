@@ -26,6 +26,8 @@ class Request:
     force: bool = False
     compare: bool = True
     tolerance: float | None = None
+    from_eve: Path | None = None
+    guidance: Path | None = None
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Turning an application of the published EvE tool into a task."""
