@@ -14,7 +14,9 @@ from agent_team.agents.claude_login import claude_program
 from agent_team.cli.main import app
 from agent_team.rehearsal.server import Call, Reply, bash, in_turn
 from agent_team.task.config import parse_config
+from tests.gym.hub import published, serving
 from tests.install.offline import PYPROJECT, ROOT, release
+from tests.standins.gpu_driver import GpuDriver
 from tests.support.project import wait_for
 from tests.support.scripts import play, team
 
@@ -76,12 +78,15 @@ def test_the_skill_has_nothing_that_claude_code_would_replace_with_an_argument()
 def test_a_page_names_only_files_commands_and_settings_that_exist(page):
     text, commands = page.read_text(), typer.main.get_command(app).commands
     assert [path for path in re.findall(r"<EAT>/([\w./-]+)", text) if not (ROOT / path).is_file()] == []
+    commands |= {f"gym {name}": command for name, command in commands["gym"].commands.items()}
     flags = {flag for c in commands.values() for p in c.params for flag in (*p.opts, *p.secondary_opts)}
     assert set(re.findall(r"(?<![\w-])--[a-z][a-z-]*", text)) <= flags
-    given = [shlex.split(block) for block in blocks(text) if block.startswith('"<EAT>')]
+    lines = [re.sub(r"^cd \S+ && ", "", block) for block in blocks(text)]
+    given = [shlex.split(line) for line in lines if line.startswith('"<EAT>')]
     assert given
     for program, *words in given:
         name, *arguments = ["run", *words] if program.endswith("launch_stateless.sh") else words
+        name += f" {arguments.pop(0)}" if name == "gym" else ""
         commands[name].make_context(name, arguments)  # raises on wrong usage
     for settings in blocks(text, "yaml"):
         parse_config(settings, page.name)
@@ -186,3 +191,38 @@ def test_the_skill_leads_from_a_request_to_a_faster_program(user, source, instal
     operate("apply")
     assert (user.root / "work.py").read_text() == faster
     assert user.git("status", "--porcelain").splitlines() == ["A  draft.txt", " M work.py"]
+
+
+def test_the_skill_runs_a_published_gym_task_on_the_gpus_that_were_named(project):
+    asked = "Run the EAT Gym task amd_kda_mi350x on GPUs 0-3 with a $300 budget"
+    name, root = as_a_clone(project, release(project, project.root))
+    driver = GpuDriver(project.folder / "driver", "amd", count=5)
+    for index in range(5):
+        driver.set(index, name="AMD Instinct MI350X")
+    files = published("amd_kda_mi350x", '[environment]\ngpus = 1\ngpu_types = ["MI350X"]\n')
+    files["amd_kda_mi350x/environment/workspace/eat/config.yaml"] = b"calibration_runs: 2\nmin_free_gb: 0\n"
+    files["amd_kda_mi350x/environment/workspace/eat/done.sh"] = b"exit 0\n"
+    agents = play(team("worker"), worker={1: ['echo "$EAT_GPUS" | wc -w > src/speed.txt']})
+
+    def model(request):
+        if request.who:
+            return agents(request)
+        steps = [Call("Skill", {"skill": name, "args": asked}), bash(f"cat {root}/skills/eat/gym.md")]
+        if request.step > 1:
+            commands = blocks(request.text[request.text.index("# Running an EAT Gym task") :])
+            steps += [bash(command.replace("<EAT>", str(root))) for command in commands]
+        return in_turn(request, steps, "It is running.")
+
+    (start := project.folder / "empty").mkdir()
+    with serving(files) as hub:
+        project.env = driver.environment(project.env) | {"HF_ENDPOINT": hub.url}
+        claude(project.plays(model), "-p", asked, "--allowedTools", "Skill", "Bash", cwd=start)
+    project.root = start / "amd_kda_mi350x"
+    project.record = project.root / "eat/log"
+
+    heard = project.heard("")
+    assert "names an EAT Gym task" in heard and f"ARGUMENTS: {asked}" in heard
+    assert "the starting score is 3," in heard
+    wait_for(lambda: project.status()["state"] not in ("running", "waiting"), "the run's end")
+    status = project.status()
+    assert (status["state"], status["budget_usd"], status["best_score"]) == ("finished", 300, 4)

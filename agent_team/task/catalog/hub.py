@@ -11,30 +11,47 @@ class Unavailable(EatError):
     """The dataset did not deliver the task."""
 
 
-def fetch_manifest(name: str) -> Path:
-    """The task's task.toml alone, so that the hardware is checked before the bulk is fetched."""
-    from huggingface_hub import hf_hub_download
+class Download:
+    """Of one task. Where the dataset is out of reach, the cache stands in for it."""
 
-    try:
-        return Path(hf_hub_download(DATASET, f"{name}/{MANIFEST}", repo_type="dataset"))
-    except Exception as error:  # which HTTP library's errors come through depends on the release
-        raise _unavailable(name, error) from None
+    def __init__(self, name: str) -> None:
+        from huggingface_hub import HfApi, constants
 
+        self._name = name
+        self._fault: Exception | None = None
+        try:  # one quick question, as a download would wait and retry for a long time
+            HfApi().dataset_info(DATASET, timeout=constants.HF_HUB_ETAG_TIMEOUT)
+        except Exception as error:  # its HTTP client's errors come through, and share no base with its own
+            self._fault = error
 
-def fetch_task(name: str) -> Path:
-    """The task's folder without its solution. The dataset's own NOTICE and LICENSE lie beside it."""
-    from huggingface_hub import snapshot_download
+    def manifest(self) -> Path:
+        """The task.toml alone, so that the hardware is checked before the bulk is fetched."""
+        from huggingface_hub.utils.tqdm import disable_progress_bars
 
-    try:
-        snapshot = snapshot_download(
-            DATASET,
-            repo_type="dataset",
-            allow_patterns=[f"{name}/*", "NOTICE*", "LICENSE*"],
-            ignore_patterns=[f"{name}/solution/*"],
-        )
-    except Exception as error:
-        raise _unavailable(name, error) from None
-    return Path(snapshot, name)
+        with disable_progress_bars():
+            path = self._fetch(f"{self._name}/{MANIFEST}") / MANIFEST
+        if not path.is_file():
+            raise Unavailable(f"The Hugging Face dataset {DATASET} has no task {self._name} any more.")
+        return path
+
+    def task(self) -> Path:
+        """The task's folder without its solution. The dataset's own NOTICE and LICENSE lie beside it."""
+        return self._fetch(f"{self._name}/*", "NOTICE*", "LICENSE*")
+
+    def _fetch(self, *patterns: str) -> Path:
+        from huggingface_hub import snapshot_download
+
+        try:
+            snapshot = snapshot_download(
+                DATASET,
+                repo_type="dataset",
+                allow_patterns=list(patterns),
+                ignore_patterns=[f"{self._name}/solution/*"],
+                local_files_only=bool(self._fault),
+            )
+        except Exception as error:
+            raise _unavailable(self._name, self._fault or error) from None
+        return Path(snapshot, self._name)
 
 
 def _unavailable(name: str, error: Exception) -> Unavailable:
@@ -47,7 +64,7 @@ def _unavailable(name: str, error: Exception) -> Unavailable:
     elif status in (401, 403):
         why = f"access was refused (HTTP {status}). If the dataset needs a login, set HF_TOKEN"
     elif status == 404:
-        why = "the dataset is not there, or has no such task (HTTP 404)"
+        why = "it was not found (HTTP 404)"
     elif status:
         why = f"the server failed (HTTP {status}). Try again; finished files are kept"
     elif isinstance(error, OSError) and error.filename:

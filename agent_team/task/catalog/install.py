@@ -18,7 +18,8 @@ def install(name: str, target: Path, *, ignore_hardware: bool, warn: Callable[[s
     nearest = nearest_bundled(offer.name)
     instead = f" The nearest bundled task is {nearest}: `eat gym install {nearest} DIR`." if nearest else ""
     try:
-        manifest = offer.manifest if offer.folder else read_manifest(hub.fetch_manifest(offer.name), warnings)
+        origin = offer.folder or hub.Download(offer.name)
+        manifest = offer.manifest if isinstance(origin, Path) else read_manifest(origin.manifest(), warnings)
         if lacking := missing(manifest, target):
             needs = f"{offer.name} needs what this machine lacks: {'; '.join(lacking)}."
             if not ignore_hardware:
@@ -31,7 +32,7 @@ def install(name: str, target: Path, *, ignore_hardware: bool, warn: Callable[[s
             )
         for warning in warnings:
             warn(warning)
-        source = offer.folder or hub.fetch_task(offer.name)
+        source = origin if isinstance(origin, Path) else origin.task()
     except hub.Unavailable as error:
         raise EatError(f"{error}{instead}") from None
     for warning in make_repository(source, target):

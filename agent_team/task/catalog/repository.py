@@ -4,6 +4,7 @@ import os
 import shlex
 import shutil
 import subprocess
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -146,8 +147,10 @@ def set_up(target: Path) -> list[str]:
     # A script may look for the workspace beside itself, where the task's folder has it.
     (link := kept / "workspace").unlink(missing_ok=True)
     link.symlink_to(repo.root)
+    # The user's python3 may be too old for a task's packages, and the one behind EAT's environment is not.
+    env = {"EAT_BASE_PYTHON": os.path.realpath(sys.executable)} | without_git_redirects(os.environ)
     try:
-        done = subprocess.run(["bash", kept / _SETUP], cwd=repo.root, env=without_git_redirects(os.environ))
+        done = subprocess.run(["bash", kept / _SETUP], cwd=repo.root, env=env)
     finally:
         remove(link)
     if done.returncode:
