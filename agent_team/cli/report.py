@@ -102,7 +102,7 @@ def _open(names: list[str], *, every: bool = False) -> list["Run"]:
     runs = [open_run(record) for record in dict.fromkeys(records)]
     for record in archived(here) if here and every else ():
         try:
-            if record not in records and (run := open_run(record)).history.epoch:
+            if record not in records and len((run := open_run(record)).curve) > 1:  # more than a baseline
                 runs.append(run)
         except EatError as error:  # a damaged journal is one reason why a run was archived
             say(f"The archived run {record.name} is left out: {error}", error=True)

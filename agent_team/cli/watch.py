@@ -5,7 +5,6 @@ import select
 import sys
 import time
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -43,7 +42,8 @@ def _draw(run: "Run") -> None:
     from agent_team.report.board import board
 
     screen = console()
-    with suppress(KeyboardInterrupt), Live(console=screen, screen=True, auto_refresh=False) as live:
+    live = Live(console=screen, screen=True, auto_refresh=False, redirect_stdout=False, redirect_stderr=False)
+    with suppress(KeyboardInterrupt), live:
         while run.catch_up().alive:
             if run.history.launches:
                 live.update(board(run, screen.width, screen.height), refresh=True)
@@ -56,10 +56,11 @@ def _print_lines(run: "Run") -> None:
     from agent_team.report.progress import progress_line
     from agent_team.report.status import describe
 
+    output = os.fstat(sys.stdout.fileno())
     say(describe(run.status()))
     if not run.alive:
         return
-    while run.alive and _has_reader():
+    while run.alive and _has_reader(output):
         time.sleep(1 / FRAMES_PER_SECOND)
         for event in run.follow():
             if line := progress_line(event, run.history):
@@ -67,9 +68,9 @@ def _print_lines(run: "Run") -> None:
     say(f"\n{describe(run.status())}")
 
 
-def _has_reader() -> bool:
+def _has_reader(output: os.stat_result) -> bool:
     """So that `eat watch | head` ends with `head`, and not days later with the run."""
     poll = select.poll()
     poll.register(sys.stdout, select.POLLERR | select.POLLHUP)
     # After a failed write, `say` has put the null device in the pipe's place.
-    return not poll.poll(0) and not os.path.samestat(os.fstat(sys.stdout.fileno()), Path(os.devnull).stat())
+    return os.path.samestat(os.fstat(sys.stdout.fileno()), output) and not poll.poll(0)

@@ -55,4 +55,4 @@ def program_of(run: Run, path: str) -> str:
     config, race = config_of(iteration), iteration.drawn
     agents = {role.name: role.agent for role in config.roles} if config else {}
     agents |= {entrant.name: entrant.agent for entrant in race.entrants} if race else {}
-    return agents.get(path.rpartition("/")[2]) or run.history.launch.settings.agent
+    return agents.get(path.rpartition("/")[2]) or run.history.launch.settings.agent.partition(",")[0]

@@ -79,7 +79,7 @@ def _trajectory(name: str, agent: Json, by_caller: dict[str | None, list[Entry]]
     for call in [call for call in step_of if call in by_caller]:
         inner.append(_trajectory(f"{name}/{call}", agent, by_caller, call))
         _observed(step_of[call], call)["subagent_trajectory_ref"] = [{"trajectory_id": f"{name}/{call}"}]
-    while caller is None and by_caller:  # a crash tore the line of the call that started it
+    while caller is None and by_caller:  # the call that started it was not recorded
         lost = next(iter(by_caller))
         inner.append(_trajectory(f"{name}/{lost}", agent, by_caller, lost))
     steps = steps or [{"step_id": 1, "source": "system", "message": "Only sub-agents' steps were recorded."}]

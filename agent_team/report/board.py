@@ -178,12 +178,15 @@ def _doing(run: Run) -> list[_Doing]:
         it = loop.last
         assert it
         if it.proposed:
-            found.append(_measuring(run, f"{it.path}/", f"judges {len(it.proposed.candidates)} candidate(s)"))
+            found.append(
+                _measuring(run, f"{it.path}/", f"judges {some([c.line for c in it.proposed.candidates])}")
+            )
         elif not it.team and run.folder(f"{it.path}/{SUPERVISOR}").is_dir():
             found.append(_agent(run, f"{it.path}/{SUPERVISOR}", ()))
     found += [_agent(run, path, started.gpus) for path, started in history.working.items()]
-    others = [*history.queue, *(lease.path for lease in run.leases)]
-    return found or ([_measuring(run, "", f"measures: {others[0]}")] if others else [])
+    return found or [
+        _measuring(run, "", "checks the result" if history.last and history.last.finished else "prepares")
+    ]
 
 
 def _active(run: Run, loop: Progress) -> list[Progress]:

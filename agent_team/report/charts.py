@@ -10,9 +10,10 @@ from agent_team.report.run import Run
 from agent_team.units import show_dollars, show_score, some
 
 _TICKS = 5
+_TICKS_UPWARDS = 8
 _LOG_FROM = 50
 """The ratio of the highest score to the lowest from which the axis is logarithmic."""
-_CROWDED = 150
+_CROWDED = 60
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,11 @@ class Axis:
         scale: Callable[[float], float] = math.log if self.log else float
         return round(100 * (scale(value) - scale(self.low)) / (scale(self.high) - scale(self.low)), 2)
 
-    def ticks(self, *, whole: bool = False) -> list[float]:
+    def ticks(self, most: int = _TICKS, *, whole: bool = False) -> list[float]:
         if self.log:
             powers = range(math.ceil(math.log10(self.low)), math.floor(math.log10(self.high)) + 1)
-            return [10.0**power for power in powers[:: math.ceil(len(powers) / (_TICKS + 1))]]
-        rough = max((self.high - self.low) / _TICKS, 1 if whole else 0)
+            return [10.0**power for power in powers[:: math.ceil(len(powers) / most)]]
+        rough = max((self.high - self.low) / most, 1 if whole else 0)
         unit = 10.0 ** math.floor(math.log10(rough))
         step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough * 0.999)
         return [step * k for k in range(math.ceil(self.low / step), math.floor(self.high / step + 1e-9) + 1)]
@@ -88,7 +89,7 @@ def x_ticks(axis: Axis) -> list[tuple[float, str]]:
 
 
 def y_ticks(axis: Axis) -> list[tuple[float, str]]:
-    ticks = axis.ticks()
+    ticks = axis.ticks(_TICKS_UPWARDS)
     # As many digits as it takes to tell them apart.
     digits = next((n for n in range(6, 17) if len({f"{tick:.{n}g}" for tick in ticks}) == len(ticks)), 17)
     return [(round(100 - axis.place(tick), 2), f"{tick:,.{digits}g}") for tick in ticks]

@@ -33,8 +33,12 @@ class Comparison:
 def compare(runs: Sequence[Run]) -> Comparison:
     usd = min(run.status(with_heldout=False).spent_usd for run in runs)
     standings = [_standing(run, usd) for run in runs]
-    doubts = _doubts(runs)
-    return Comparison(usd, standings, _conclusion(standings, usd, alike=not doubts), doubts)
+    doubts = _differences(runs)
+    conclusion = _conclusion(standings, usd, alike=not doubts)
+    starts = [(run, run.history.pinned.baseline_score) for run in runs]
+    if any(_apart(*one, *other) for one in starts for other in starts):
+        doubts.append("The runs' baselines differ by more than the eval's noise, so read the gains too.")
+    return Comparison(usd, standings, conclusion, doubts)
 
 
 def _standing(run: Run, usd: float) -> Standing:
@@ -59,19 +63,14 @@ def _apart(first: Run, a: float, second: Run, b: float) -> bool:
     return abs(a - b) > _NOISE_SDS * math.hypot(_noise(first, a), _noise(second, b))
 
 
-def _doubts(runs: Sequence[Run]) -> list[str]:
+def _differences(runs: Sequence[Run]) -> list[str]:
     histories = [run.history for run in runs]
     differences: dict[str, set[object]] = {
         "The runs disagree on whether higher or lower is better.": {h.sign for h in histories},
         "The runs were scored by different evals or task files.": {h.pinned.fingerprint for h in histories},
         "The runs were measured on different devices.": {h.calibration.device for h in histories},
     }
-    doubts = [doubt for doubt, values in differences.items() if len(values) > 1]
-    # The same commit may measure differently on another day, and a ranking would inherit that too.
-    starts = [(run, run.history.pinned.baseline_score) for run in runs]
-    if any(_apart(*one, *other) for one in starts for other in starts):
-        doubts.append("The runs' baselines differ by more than the eval's noise; look at the gains.")
-    return doubts
+    return [difference for difference, values in differences.items() if len(values) > 1]
 
 
 def _conclusion(standings: Sequence[Standing], usd: float, *, alike: bool) -> str:
@@ -87,4 +86,10 @@ def _conclusion(standings: Sequence[Standing], usd: float, *, alike: bool) -> st
     scores = f"{show_score(a)} against {show_score(b)}"
     if not _apart(first, a, second, b):
         return f"{at}, {first.name} and {second.name} are level within the eval's noise: {scores}."
+    # The same start may measure differently on another day, and the scores then inherit that.
+    own, other = (
+        relative_gain(r.history.pinned.baseline_score, s, sign) for r, s in ((first, a), (second, b))
+    )
+    if own is not None and other is not None and own <= other:
+        return f"{at}, {first.name} has the better score, but no greater gain than {second.name}: {scores}."
     return f"{at}, {first.name} is ahead of {second.name}: {scores}."

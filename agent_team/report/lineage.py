@@ -2,12 +2,16 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from pathlib import Path
 
 from agent_team.journal.events import Guidance
 from agent_team.journal.history import History
 from agent_team.journal.progress import Progress
+from agent_team.machine.files import clean_text
 from agent_team.report.agents import by_rating
 from agent_team.report.charts import Axis, Chart, Dot, Series, steps, x_ticks, y_ticks
+from agent_team.strategies.ensemble.library import guidance_folder
+from agent_team.task.guidance import read_folder
 
 _COLORED = 6
 
@@ -15,8 +19,8 @@ _COLORED = 6
 @dataclass(frozen=True)
 class Descendant:
     guidance: Guidance
-    branch: str
-    """Its part of the tree, drawn in text."""
+    branch: list[str]
+    """Its row of the drawn tree: for each cell, where its lines lead."""
     generation: int
     born: int | None
     """The iteration of its loop in which it was written."""
@@ -70,7 +74,7 @@ def ensemble_of(history: History, loop: Progress) -> Ensemble | None:
     )
 
 
-def _walk(guidances: dict[str, Guidance]) -> list[tuple[Guidance, str, int]]:
+def _walk(guidances: dict[str, Guidance]) -> list[tuple[Guidance, list[str], int]]:
     """Parents before their children. The largest family goes on straight down, so a long line stays narrow."""
     children: defaultdict[str | None, list[Guidance]] = defaultdict(list)
     size = dict.fromkeys(guidances, 1)
@@ -80,11 +84,21 @@ def _walk(guidances: dict[str, Guidance]) -> list[tuple[Guidance, str, int]]:
         if guidance.parent in size:
             size[guidance.parent] += size[guidance.id]
     rows = []
-    waiting = [(root, "", "", 0) for root in reversed(children[None])]
+    waiting = [(root, "", 0, 0) for root in reversed(children[None])]
     while waiting:
-        guidance, own, indent, generation = waiting.pop()
-        rows.append((guidance, f"{own}● ", generation))
-        if family := sorted(children[guidance.id], key=lambda child: -size[child.id]):
-            waiting.append((family[0], indent, indent, generation + 1))
-            waiting += [(child, f"{indent}├─", f"{indent}│ ", generation + 1) for child in family[1:]]
+        guidance, joined, depth, generation = waiting.pop()
+        family = children[guidance.id]
+        rails = ["up down"] * depth
+        if joined == "left":
+            rails[-1] += " right"
+        rows.append((guidance, [*rails, f"node {joined}{' down' * bool(family)}"], generation))
+        if family:
+            heir = max(reversed(family), key=lambda child: size[child.id])
+            waiting.append((heir, "up", depth, generation + 1))
+            waiting += [(c, "left", depth + 1, generation + 1) for c in reversed(family) if c is not heir]
     return rows
+
+
+def guidance_texts(record: Path, name: str) -> dict[str, str]:
+    files, _ = read_folder(guidance_folder(record, name))
+    return {path: clean_text(file.content) for path, file in files.items() if b"\0" not in file.content}

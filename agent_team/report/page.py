@@ -21,7 +21,7 @@ from agent_team.report import agents, charts, excerpts
 from agent_team.report.compare import compare
 from agent_team.report.curve import relative_gain, show_gain
 from agent_team.report.excerpts import Line
-from agent_team.report.lineage import ensemble_of
+from agent_team.report.lineage import ensemble_of, guidance_texts
 from agent_team.report.run import Run
 from agent_team.report.status import Status
 from agent_team.task.task import task_folder
@@ -95,17 +95,22 @@ def _environment() -> Environment:
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     env.filters |= {"usd": show_dollars, "duration": show_duration, "score": show_score, "gain": show_gain}
-    env.filters |= {"clip": clip, "some": some, "date": _date}
+    env.filters |= {"clip": clip, "some": some, "date": _date, "counted": _counted}
     env.globals |= {
         "anchor": charts.anchor,
         "by_iteration": partial(charts.score_chart, by_dollars=False),
         "by_dollars": partial(charts.score_chart, by_dollars=True),
         "role_timeline": charts.role_timeline,
         "ensemble_of": ensemble_of,
+        "guidance_texts": guidance_texts,
         "phases_of": agents.phases_of,
         "relative_gain": relative_gain,
     }
     return env
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _date(at: float) -> str:

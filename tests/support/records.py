@@ -8,6 +8,8 @@ from tests.support.histories import opening
 from tests.support.scripts import team
 
 START = 1_800_000_000
+MARKUP = '=1+1 </pre></title>"><blink>a</blink> &amp; [bold]{{ 7 * 7 }}[/] \x1b[31m速い \ud83d'
+"""Means something to a spreadsheet, a browser, Rich, Jinja and a terminal, and ends in half a character."""
 
 
 class Record:
