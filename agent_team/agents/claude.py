@@ -4,8 +4,6 @@ import asyncio
 import json
 import logging
 import os
-import re
-import signal
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,48 +14,36 @@ import psutil
 
 from agent_team.agents.claude_login import claude_program, login_settings
 from agent_team.agents.claude_messages import ReportedUsage, entry_of, fault_of
+from agent_team.agents.claude_setup import UNATTENDED, claude_variables, rules_file
 from agent_team.agents.claude_walls import claude_access
 from agent_team.agents.faults import Fault, api_fault
-from agent_team.agents.protocol import Setup, ToolCall, Turn
+from agent_team.agents.hooks import LONGEST_PAUSE, at_tool_call
+from agent_team.agents.profiles import Profile
+from agent_team.agents.program import end_keeper
+from agent_team.agents.protocol import Setup, Turn
 from agent_team.agents.skills import skills_plugin
 from agent_team.agents.transcript import Entry
-from agent_team.machine import keeper
-from agent_team.machine.files import read_text, write_whole
+from agent_team.machine.files import read_text
 from agent_team.machine.process import KEEPER, Command
 from agent_team.task.site import Site
 
-# Nobody is there to answer, and the harness owns worktrees and time.
-_UNATTENDED = (
-    *("AskUserQuestion", "EnterPlanMode", "ExitPlanMode", "EnterWorktree", "ExitWorktree"),
-    *("CronCreate", "CronDelete", "CronList", "ScheduleWakeup", "RemoteTrigger", "PushNotification"),
-    *("SendMessage", "ListAgents"),
-)
-_READING = frozenset({"Read", "Glob", "Grep", "WebFetch", "WebSearch", "TodoWrite"})
-_EDITING = frozenset({"Write", "Edit", "MultiEdit", "NotebookEdit"})
-# Set by a Claude Code session that launches EAT; an agent is not part of that session.
-_OUTER_SESSION = re.compile(
-    r"CLAUDECODE$|CLAUDE_(?:PID$|ENV_FILE|PROJECT_DIR|PLUGIN_|EFFORT$)"
-    r"|CLAUDE_CODE_(?:ENTRYPOINT|SSE_PORT|SESSION|CHILD_SESSION|EXECPATH|MESSAGING)"
-)
 _SET_BY_SDK = ("CLAUDE_CODE_ENTRYPOINT", "CLAUDE_AGENT_SDK_VERSION", "PWD")
-_LONGEST_PAUSE = 20 * 86400  # without the gateway, a hook is what holds a paused agent
-_DAY_MS = str(24 * 3600 * 1000)
 
 # The SDK logs each exit that the keeper causes as a fatal error. Real ones reach us as exceptions.
 logging.getLogger("claude_agent_sdk").addHandler(logging.NullHandler())
 
 
 class ClaudeCode:
-    def __init__(self, site: Site, disallowed: Sequence[str]) -> None:
-        self.site, self.disallowed = site, disallowed
+    def __init__(self, site: Site, profile: Profile, disallowed: Sequence[str]) -> None:
+        self.site, self.profile, self.disallowed = site, profile, disallowed
 
     def conversation(self, setup: Setup) -> "ClaudeConversation":
-        return ClaudeConversation(self.site, setup, [*_UNATTENDED, *self.disallowed])
+        return ClaudeConversation(self.site, self.profile, setup, [*UNATTENDED, *self.disallowed])
 
 
 class ClaudeConversation:
-    def __init__(self, site: Site, setup: Setup, disallowed: list[str]) -> None:
-        self._site, self._setup, self._disallowed = site, setup, disallowed
+    def __init__(self, site: Site, profile: Profile, setup: Setup, disallowed: list[str]) -> None:
+        self._site, self._profile, self._setup, self._disallowed = site, profile, setup, disallowed
         self._session = setup.resume
         self._client: sdk.ClaudeSDKClient | None = None
         self._stderr: deque[str] = deque(maxlen=10)
@@ -102,7 +88,7 @@ class ClaudeConversation:
         with suppress(psutil.Error, ValueError):
             process = psutil.Process(int(pid))
             if process.ppid() == os.getpid():
-                await _end(process, hurry)
+                await end_keeper(process, hurry)
         with suppress(Exception):
             await client.disconnect()
         await asyncio.to_thread(self._site.processes.sweep, self._orders)
@@ -126,22 +112,11 @@ class ClaudeConversation:
 
     def _options(self) -> sdk.ClaudeAgentOptions:
         setup, config = self._setup, self._site.task.config
-        shell_seconds = max(config.shell_timeout, 2 * (config.eval_timeout or 0))
-        env = {"BASH_DEFAULT_TIMEOUT_MS": str(int(shell_seconds * 1000)), "BASH_MAX_TIMEOUT_MS": _DAY_MS}
-        env |= {name: value for name, value in setup.env.items() if not _OUTER_SESSION.match(name)}
-        env |= {
-            "CLAUDE_CODE_TMPDIR": str(setup.checkout.scratch / "agent"),
-            "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
-            "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
-            "CLAUDE_CODE_MAX_RETRIES": "2",  # enough to renew a login; longer waits are the harness's
-            "DISABLE_AUTOUPDATER": "1",
-        }
+        env = claude_variables(self._site, self._profile, setup)
         command = Command([*self._wall(env), claude_program()], setup.checkout.root, env)
         dropped = os.environ.keys() - env.keys() - set(_SET_BY_SDK)
         self._orders = self._site.processes.orders(command, dropped, self._pid_file)
-        rules = setup.checkout.shims / "rules.md"  # a file, as a long task would not fit the command line
-        write_whole(rules, setup.rules)
-        matchers = [sdk.HookMatcher(hooks=[self._hook], timeout=_LONGEST_PAUSE)]
+        matchers = [sdk.HookMatcher(hooks=[self._hook], timeout=LONGEST_PAUSE)]
         return sdk.ClaudeAgentOptions(
             cli_path=self._site.tool("keeper", KEEPER),
             cwd=setup.checkout.root,
@@ -154,7 +129,7 @@ class ClaudeConversation:
                 "exclude_dynamic_sections": True,
                 "snapshot": False,
             },
-            extra_args={"append-system-prompt-file": str(rules)},
+            extra_args={"append-system-prompt-file": str(rules_file(setup))},
             setting_sources=[],
             settings=json.dumps(login_settings(env)),
             include_partial_messages=self._usage is not None,
@@ -177,19 +152,7 @@ class ClaudeConversation:
         return site.wall(setup.checkout, env, claude_access(site, setup, env)) if site.isolated else []
 
     async def _hook(self, data: Any, _call_id: str | None, _context: sdk.HookContext) -> Any:
-        event, tool = data["hook_event_name"], data["tool_name"]
-        target = data["tool_input"].get("file_path") if tool in _EDITING else None
-        call = ToolCall(tool, data["tool_input"], tool not in _READING, target)
-        output = {"hookEventName": event}
-        if event == "PreToolUse" and (objection := self._setup.listener.objection(call)):
-            output |= {"permissionDecision": "deny", "permissionDecisionReason": objection}
-        # News given to a sub-agent would never reach the agent that has to act on it.
-        elif not data.get("agent_id") and (
-            news := await self._setup.listener.news(call, event != "PreToolUse")
-        ):
-            self._setup.transcript.add(Entry(kind="notice", text=news))
-            output["additionalContext"] = news
-        return {"hookSpecificOutput": output}
+        return await at_tool_call(self._setup, data)
 
     def _observe(self, message: sdk.Message) -> None:
         listener = self._setup.listener
@@ -219,16 +182,3 @@ class _Died(Exception):
 
 async def _allow(_tool: str, _input: dict[str, Any], _context: Any) -> sdk.PermissionResultAllow:
     return sdk.PermissionResultAllow()
-
-
-async def _end(process: psutil.Process, hurry: bool) -> None:
-    process.send_signal(signal.SIGUSR1 if hurry else signal.SIGTERM)
-    try:
-        async with asyncio.timeout(keeper.SHORT_GRACE + 2 if hurry else None):
-            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-                await asyncio.sleep(0.01)
-    except asyncio.CancelledError:
-        await _end(process, hurry=True)
-        raise
-    except TimeoutError:
-        return

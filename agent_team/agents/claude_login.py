@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from agent_team.agents.codex_login import codex_folder
 from agent_team.errors import EatError
 from agent_team.machine.files import read_text
 
@@ -45,9 +46,10 @@ def config_folder(env: Mapping[str, str]) -> Path:
 
 
 def users_own_work(env: Mapping[str, str]) -> list[Path]:
-    """Where Claude Code keeps what the user's sessions saw, which may be the held-out eval and its scores."""
+    """Where agent programs keep what the user's sessions saw, which may be the held-out eval and its scores."""
     names = ("projects", "file-history", "history.jsonl", "paste-cache", "plans", "debug")
-    return [config_folder(env) / name for name in names]
+    codex = [codex_folder(env) / name for name in ("sessions", "archived_sessions", "history.jsonl")]
+    return [*(config_folder(env) / name for name in names), *codex, *codex_folder(env).glob("*.sqlite*")]
 
 
 def _user_settings(env: Mapping[str, str]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from agent_team.agents.claude_login import LOGIN_VARIABLES, claude_program, config_folder, users_own_work
+from agent_team.agents.codex_login import codex_folder
 from agent_team.agents.protocol import Setup
 from agent_team.task.site import AGENTS_STATE, Access, Site
 
@@ -21,7 +22,8 @@ def claude_access(site: Site, setup: Setup, env: Mapping[str, str]) -> Access:
         place.mkdir(parents=True, exist_ok=True)
     if setup.resume:
         _fetch_session(setup.resume, private, [folder, *site.places.state.glob(f"*/{AGENTS_STATE}")])
-    access = replace(setup.access, readable=[*setup.access.readable, Path(claude_program())])
+    readable = [*setup.access.readable, Path(claude_program())]
+    access = replace(setup.access, readable=readable, hidden=[*setup.access.hidden, codex_folder(env)])
     if any(env.get(name) for name in LOGIN_VARIABLES):
         return replace(access, replaced={folder: private})
     # A stored login is renewed in place, and a copy of it would break it. So the folder itself is writable.

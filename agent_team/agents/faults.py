@@ -11,9 +11,15 @@ from typing import Literal
 
 from agent_team.units import clip
 
+CLAUDE_LOGIN_FIX = "Set a valid ANTHROPIC_API_KEY or log in with `claude auth login`"
+_NO_QUOTA = re.compile(
+    r"insufficient_quota|exceeded your current quota|quota exceeded\. check", re.IGNORECASE
+)
 _NO_CREDIT = re.compile(r"credit balance|billing|insufficient (?:credit|funds|balance)", re.IGNORECASE)
-_TOO_LONG = re.compile(r"prompt is too long|prompt_too_long|context (?:window|limit|length)", re.IGNORECASE)
-_USAGE_LIMIT = re.compile(r"usage limit|hit your .*limit", re.IGNORECASE)
+_TOO_LONG = re.compile(
+    r"prompt is too long|prompt_too_long|context[ _](?:window|limit|length)", re.IGNORECASE
+)
+_USAGE_LIMIT = re.compile(r"usage[ _]limit|hit your .*limit", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -24,14 +30,21 @@ class Fault:
     retry_at: float | None = None
 
 
-def api_fault(status: int | None, text: str, headers: Mapping[str, str] | None = None) -> Fault:
+def api_fault(
+    status: int | None,
+    text: str,
+    headers: Mapping[str, str] | None = None,
+    *,
+    login_fix: str = CLAUDE_LOGIN_FIX,
+) -> Fault:
     """`status` is None when no answer came, or when it broke off."""
     said = clip(" ".join(text.split()), 300)
-    if status == 402 or (status in (400, 403) and _NO_CREDIT.search(text)):
+    if status == 402 or _NO_QUOTA.search(text) or (status in (400, 403) and _NO_CREDIT.search(text)):
         return Fault("fatal", f"The account has no credit ({said}). Add credit, then run `eat resume`.")
     if status in (401, 403):
-        fix = "Set a valid ANTHROPIC_API_KEY or log in with `claude auth login`, then run `eat resume`."
-        return Fault("fatal", f"The API refused the login ({status}: {said}). {fix}")
+        return Fault(
+            "fatal", f"The API refused the login ({status}: {said}). {login_fix}, then run `eat resume`."
+        )
     if status == 413 or (status == 400 and _TOO_LONG.search(text)):
         return Fault("lost", f"the conversation is too long ({said})")
     if _USAGE_LIMIT.search(text):

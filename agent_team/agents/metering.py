@@ -122,6 +122,11 @@ class Meter:
         event = Charged(path=ticket.path, usd=usd, source="sdk", session=session, session_total_usd=total)
         self.journal.append(event)
 
+    def saw_time(self, ticket: Ticket, usd: float) -> None:
+        """Book the estimate for an agent that tells nothing of its cost."""
+        ticket.answered += 1
+        self.journal.append(Charged(path=ticket.path, usd=usd, source="clock"))
+
     def _admits(self, ticket: Ticket) -> str:
         if ticket.last_requests is not None:
             return self._ledger.admits(ticket.shares) if ticket.last_requests else "no"

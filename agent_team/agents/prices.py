@@ -35,6 +35,21 @@ class Usage:
             speed=usage.get("speed") or "standard",
         )
 
+    @classmethod
+    def from_openai(cls, usage: Mapping[str, Any], tier: str | None, web_searches: int) -> "Usage":
+        """OpenAI counts cached tokens among the input, and reasoning among the output."""
+        details = usage.get("input_tokens_details") or usage.get("prompt_tokens_details") or {}
+        read = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0
+        written = details.get("cache_write_tokens") or 0
+        return cls(
+            input=max(0, (usage.get("input_tokens") or usage.get("prompt_tokens") or 0) - read - written),
+            output=usage.get("output_tokens") or usage.get("completion_tokens") or 0,
+            cache_read=read,
+            cache_write=written,
+            web_searches=web_searches,
+            speed=tier or "standard",
+        )
+
     def counts(self) -> dict[str, int]:
         return {name: count for name, count in vars(self).items() if isinstance(count, int) and count}
 
@@ -47,6 +62,10 @@ class ModelTotal:
     usage: Usage
     usd: float
     guessed: bool
+
+
+def is_claude(model: str) -> bool:
+    return "claude" in model or model.removesuffix("[1m]").lower() in _ALIASES
 
 
 def unpriced(model: str) -> str:
@@ -81,9 +100,9 @@ class Prices:
             web_searches=usage.web_searches or None,
         )
         # Bedrock and Vertex have names of their own for the same models.
-        for provider in ("anthropic", "aws", "google") if "claude" in model else ():
+        for provider in ("anthropic", "aws", "google") if "claude" in model else ("openai",):
             with suppress(LookupError):
-                context = {"speed": usage.speed}
+                context = {"service_tier" if provider == "openai" else "speed": usage.speed}
                 return float(
                     genai_prices.calc_price(
                         counted, model, provider_id=provider, price_context=context

@@ -31,8 +31,8 @@ class Listener(Protocol):
     def objection(self, call: ToolCall) -> str | None:
         """Why this call must not run."""
 
-    async def news(self, call: ToolCall, done: bool) -> str:
-        """What to tell the model before a tool call, or after it."""
+    async def news(self, call: ToolCall | None, done: bool) -> str:
+        """What to tell the model before a tool call, or after it; or, with no call, as a turn begins."""
 
     def retrying(self, fault: Fault | None) -> None:
         """The program is waiting out a fault by itself; None when it goes on."""

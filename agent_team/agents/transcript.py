@@ -16,6 +16,8 @@ from agent_team.journal.events import Activity
 from agent_team.machine.files import append, read_text
 from agent_team.units import clip, show_duration
 
+UNSEEN = "unseen"
+"""The `tool` of a notice which says that the calls of a turn are not recorded."""
 _LONGEST_RESULT = 20_000
 
 

@@ -39,6 +39,14 @@ Iterations = Annotated[
 Detach = Annotated[
     bool, typer.Option("--detach", help="Go on in the background, whatever becomes of the terminal.")
 ]
+Agents = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAMES",
+        envvar="EAT_AGENT",
+        help="claude, codex or one from config.yaml; at first claude. Of several, the first is the default.",
+    ),
+]
 ReadyFd = Annotated[int | None, typer.Option(hidden=True)]
 
 
@@ -70,6 +78,7 @@ def run(
     team: Annotated[
         Path | None, typer.Option(metavar="FILE", help="One fixed team, and no supervisor.")
     ] = None,
+    agent: Agents = None,
     detach: Detach = False,
     new: Annotated[
         bool, typer.Option("--new", help="Archive the run that is here, and start another.")
@@ -98,6 +107,7 @@ def run(
         strategy=strategy and strategy.value,
         team=_team_text(team) if team else None,
         gpus=gpus,
+        agent=agent,
         new=new,
         default_budget_usd=_LAUNCHER_BUDGET if launcher else None,
     )

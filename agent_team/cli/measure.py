@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from agent_team.cli.common import Gpus, agent_socket, find_repo, record_of, require_run, say
+from agent_team.cli.launch import Agents
 from agent_team.cli.room import go_to_room
 from agent_team.errors import EatError, UsageError
 from agent_team.machine.gpus import LEASED, chosen_gpus, list_gpus, showing_only, with_gpu_variables
@@ -82,7 +83,7 @@ def verify(
     say(f"Verified: {describe_gain(gain_of(verified))}")
 
 
-def doctor(gpus: Gpus = None) -> None:
+def doctor(gpus: Gpus = None, agent: Agents = None) -> None:
     """Check the machine and the login, and prove that the eval measures the candidate. Calls no model."""
     import asyncio
 
@@ -99,11 +100,12 @@ def doctor(gpus: Gpus = None) -> None:
     except UsageError:
         repo = None
     if not repo or not ((repo.root / "eat").is_dir() or os.environ.get("EAT_TASK")):
-        check_machine(None, gpus, report)
+        check_machine(None, gpus, agent or "claude", report)
         report(Finding("warn", "task", "there is none here yet; `eat init` writes one"))
     else:
         ground, history = _survey_working(repo, gpus, only_task=True)
-        check_machine(ground, gpus, report)
+        recorded = history.launch.settings.agent if history.launches else "claude"
+        check_machine(ground, gpus, agent or recorded, report)
         if ground.commit != repo.head():
             report(
                 Finding(

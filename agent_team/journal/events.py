@@ -29,7 +29,7 @@ class Settings(Data):
     first_iteration: int = 1
     variables: dict[str, str] = {}
     agent: str = "claude"
-    """The program of the supervisor, and of every role that names none."""
+    """Agents by name, separated by commas. The first is that of the supervisor, and of every role that names none."""
     tmux: bool = False
 
 
@@ -337,12 +337,12 @@ class RequestClosed(Event):
 
 
 class Charged(Event):
-    """Money spent apart from the gateway: on an eval, or as the SDK reports it."""
+    """Money spent apart from the gateway: on an eval, as the SDK reports it, or as estimated by the hour."""
 
     type: Literal["charged"] = "charged"
     path: str
     usd: float
-    source: Literal["eval", "sdk"]
+    source: Literal["eval", "sdk", "clock"]
     session: str = ""
     session_total_usd: float | None = None
 

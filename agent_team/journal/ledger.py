@@ -33,6 +33,8 @@ class Ledger:
         self.requests = 0
         self.estimated_usd = 0.0
         self.eval_usd = 0.0
+        self.unmetered = False
+        """Whether an agent has worked whose cost could only be estimated."""
         self.open: dict[int, RequestOpened] = {}
         self.session_totals: dict[str, float] = {}
         self._spent: defaultdict[str, float] = defaultdict(float)
@@ -48,6 +50,9 @@ class Ledger:
             self._book(event.path, event.usd)
             if event.source == "eval":
                 self.eval_usd += event.usd
+            elif event.source == "clock":
+                self.estimated_usd += event.usd
+                self.unmetered = True
             elif event.session_total_usd is None:
                 self._priced(event.path, event.usd)
             else:

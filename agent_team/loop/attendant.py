@@ -1,13 +1,15 @@
 """The engine's side of a conversation: what an agent is told, and refused, at its tool calls."""
 
 import asyncio
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from agent_team.agents.faults import Fault
 from agent_team.agents.metering import Ticket
 from agent_team.agents.prices import ModelTotal, Usage
+from agent_team.agents.profiles import Profile
 from agent_team.agents.protocol import ToolCall
 from agent_team.errors import EatError
 from agent_team.journal.events import SessionOpened
@@ -16,14 +18,18 @@ from agent_team.loop.protocols import Context
 from agent_team.loop.seat import Seat
 from agent_team.machine.clock import Stopwatch
 from agent_team.prompts import render
+from agent_team.units import show_dollars
 
 _LOW = 0.2
+_BOOKING_SECONDS = 15
 
 
 class Attendant:
-    def __init__(self, context: Context, seat: Seat, ticket: Ticket, timer: Stopwatch) -> None:
+    def __init__(
+        self, context: Context, seat: Seat, profile: Profile, ticket: Ticket, timer: Stopwatch
+    ) -> None:
         self._context, self._seat, self.ticket, self.timer = context, seat, ticket, timer
-        self._engine = context.engine
+        self._engine, self.profile = context.engine, profile
         self.session = seat.resume
         self._forgetful = False
         self._notes_heard = len(self._engine.notes.all())  # its prompt has those that still stand
@@ -31,7 +37,8 @@ class Attendant:
         self._strays_told: set[str] = set()
         self._low_told: set[str] = set()
         self._retry = ExitStack()
-        self.overdrawn = not context.history.launch.gateway and not self._engine.lab.meter.affords(ticket)
+        self._booked_at = time.monotonic()
+        self.overdrawn = not profile.gateway and not self._engine.lab.meter.affords(ticket)
         """Without the gateway, which would refuse it: the next request does not fit the budget."""
 
     def compacted(self) -> None:
@@ -59,17 +66,17 @@ class Attendant:
             return "That file is in the user's own checkout. Work in your own, at $EAT_ROOT."
         return None
 
-    async def news(self, call: ToolCall, done: bool) -> str:
+    async def news(self, call: ToolCall | None, done: bool) -> str:
         engine, context = self._engine, self._context
         strays: list[str] = []
-        if not context.history.launch.gateway:  # then only this place can hold the next request
+        if call and not self.profile.gateway:  # then only this place can hold the next request
             await engine.control.passed()
             if done and not engine.lab.meter.affords(self.ticket):
                 self.overdrawn = True
                 await asyncio.sleep(2)  # the session interrupts the turn meanwhile
         with suppress(EatError, OSError):  # an agent may wreck its worktree; that shows when it ends
             engine.memory.keep()
-            if done and call.may_write and self._seat.keeps_work:
+            if done and (not call or call.may_write) and self._seat.keeps_work:
                 now = await asyncio.to_thread(self._seat.boundary.strays)
                 strays = [path for path in now if path not in self._strays_told]
                 self._strays_told = set(now)
@@ -104,6 +111,35 @@ class Attendant:
             known = self.ticket.fault or fault
             self._retry.enter_context(self.timer.held())
             self._retry.enter_context(self._engine.control.waiting(known.detail, known.retry_at))
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        self._booked_at, answered = time.monotonic(), self.ticket.answered
+        try:
+            yield
+        finally:
+            self.count_time(at_once=True)
+        if self.profile.config.api and self.ticket.answered == answered == 0 and not self.ticket.fault:
+            self._engine.lab.meter.saw_time(self.ticket, 0)
+            self._context.journal.warn(
+                f"No request of the agent {self.profile.name} passed the gateway, so its cost is an estimate, "
+                "of $0. If it ignores its base URL, give it `cost_per_hour` in place of `api`."
+            )
+
+    def count_time(self, *, at_once: bool = False) -> None:
+        """For an agent that is paid by the hour: book the turn so far, and see whether it may go on."""
+        if (rate := self.profile.config.cost_per_hour) is None:
+            return
+        seconds, left = time.monotonic() - self._booked_at, self._context.usd_left
+        usd = rate * seconds / 3600
+        self.overdrawn |= usd > left
+        if at_once or seconds > _BOOKING_SECONDS:
+            self._booked_at += seconds
+            self._engine.lab.meter.saw_time(self.ticket, usd)
+            self._context.journal.warn(
+                f"The agent {self.profile.name} bypasses the gateway, so its cost is an estimate: "
+                f"{show_dollars(rate)} an hour."
+            )
 
     def used(self, model: str, usage: Usage) -> None:
         self._engine.lab.meter.saw_message(self.ticket, model, usage)

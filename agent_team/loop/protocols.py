@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
-from agent_team.agents.protocol import Agent
+from agent_team.agents.roster import Roster
 from agent_team.journal.events import Candidate, Guidance
 from agent_team.journal.history import History
 from agent_team.journal.journal import Journal
@@ -26,7 +26,7 @@ class Engine:
 
     lab: Lab
     referee: Referee
-    agent: Agent
+    roster: Roster
     control: Control
     memory: Memory
     notes: Notes

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agent_team.agents.metering import Ticket
+from agent_team.agents.profiles import Profile
 from agent_team.journal.events import Ending
 from agent_team.loop.protocols import Context
 from agent_team.machine.checkout import Checkout
@@ -37,13 +38,16 @@ class Seat:
     def seconds(self, context: Context) -> float:
         return min(self.timeout, context.seconds or self.timeout)
 
-    async def environment(self, context: Context, ticket: Ticket) -> dict[str, str]:
+    async def environment(self, context: Context, profile: Profile, ticket: Ticket) -> dict[str, str]:
         site, config = context.site, context.site.task.config
         env = showing_only(self.gpus, await site.environment(self.checkout, context.path, self.name))
         if config.eval_cost:  # so that a paid eval starts only through `eat eval`, which books it
             env = {name: v for name, v in env.items() if name not in config.eval_env or "ANTHROPIC" in name}
-        if context.history.launch.gateway:
-            env |= context.engine.lab.gateway.variables(ticket, env)
+        withheld = context.engine.roster.others_keys(profile) - set(config.eval_env)
+        env = {name: value for name, value in env.items() if name not in withheld}
+        gateway = context.engine.lab.gateway
+        if profile.provider and profile.gateway:
+            env |= gateway.variables(ticket, env) | gateway.variables_for(profile.provider, ticket, env)
         if self.guidance:
             env["EAT_GUIDANCE"] = str(self.guidance)
         if not self.keeps_work:

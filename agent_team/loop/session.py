@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 
 from agent_team.agents.faults import Fault
-from agent_team.agents.protocol import Setup
+from agent_team.agents.protocol import Agent, Setup
 from agent_team.agents.transcript import Transcript, read_entries
 from agent_team.errors import EatError
 from agent_team.journal.events import Ending, Reply
@@ -38,6 +38,16 @@ class Halt(EatError):
 @asynccontextmanager
 async def seated(context: Context, seat: Seat) -> AsyncIterator["Session"]:
     engine, site = context.engine, context.site
+    try:
+        profile = engine.roster.profile(seat.agent)
+    except EatError as error:  # the team was chosen when this agent could run
+        raise Halt(f"{error} Then run `eat resume`.") from None
+    agent, model = await engine.roster.agent(profile), profile.model(seat.model)
+    if seat.model not in (None, model, engine.roster.default_model):
+        instead = model or "its own default"
+        context.journal.warn(
+            f"The agent {profile.name} can't use the model {seat.model}, so it uses {instead}."
+        )
     before = max((entry.elapsed for entry in read_entries(context.folder)), default=0.0)
     timer = Stopwatch(engine.control.time.elapsed, before)
     socket = site.places.sockets / f"{seat.checkout.slot.name}.sock"
@@ -47,23 +57,23 @@ async def seated(context: Context, seat: Seat) -> AsyncIterator["Session"]:
         desk = Desk(context, seat.boundary, seat.gpus, timer, may_learn=seat.keeps_work)
         stack.push_async_callback(desk.close)
         await stack.enter_async_context(serving(socket, desk.answer))
-        attendant = Attendant(context, seat, ticket, timer)
+        attendant = Attendant(context, seat, profile, ticket, timer)
         setup = Setup(
             checkout=seat.checkout,
-            env=await seat.environment(context, ticket) | {"EAT_SOCKET": str(socket)},
+            env=await seat.environment(context, profile, ticket) | {"EAT_SOCKET": str(socket)},
             access=Access(
                 writable=[site.places.memory] * seat.keeps_work + ([seat.guidance] if seat.guidance else []),
                 readable=[site.places.record, socket],
             ),
             rules=seat.rules,
-            model=seat.model,
+            model=model,
             resume=seat.resume,
-            self_metered_usd=None if context.history.launch.gateway else context.usd_left,
+            self_metered_usd=None if profile.gateway else context.usd_left,
             transcript=Transcript(context.folder, context.journal.redact, timer.elapsed),
             listener=attendant,
             skills=seat.guidance and seat.guidance / "skills",
         )
-        session = Session(context, seat, setup, attendant)
+        session = Session(context, seat, agent, setup, attendant)
         try:
             yield session
         except BaseException:
@@ -73,11 +83,13 @@ async def seated(context: Context, seat: Seat) -> AsyncIterator["Session"]:
 
 
 class Session:
-    def __init__(self, context: Context, seat: Seat, setup: Setup, attendant: Attendant) -> None:
+    def __init__(
+        self, context: Context, seat: Seat, agent: Agent, setup: Setup, attendant: Attendant
+    ) -> None:
         self._context, self._seat, self._setup, self._attendant = context, seat, setup, attendant
         self._engine, self._ticket, self._timer = context.engine, attendant.ticket, attendant.timer
-        self._said = ""
-        self.conversation = self._engine.agent.conversation(setup)
+        self._agent, self._said = agent, ""
+        self.conversation = agent.conversation(setup)
 
     async def ask(self, prompt: str) -> Reply:
         """Get the agent's answer, however many waits and restarts that takes."""
@@ -108,7 +120,7 @@ class Session:
             # The last try is a new conversation: the fault may lie in the old one's history.
             elif fault.kind == "lost" or restarts == _MOST_RESTARTS or not self._attendant.session:
                 await self.conversation.close()
-                self.conversation = self._engine.agent.conversation(replace(self._setup, resume=None))
+                self.conversation = self._agent.conversation(replace(self._setup, resume=None))
                 prompt = self._seat.fresh_start()
         return await self._wrap_up(ending)
 
@@ -158,10 +170,15 @@ class Session:
     async def _turn(self, prompt: str, limit: Callable[[], str | None]) -> tuple[Fault | None, str | None]:
         """One turn. Returns the fault that ended it, or else why it was cut short."""
         self._ticket.fault = None
+        with self._attendant.turn():
+            return await self._watch(prompt, limit)
+
+    async def _watch(self, prompt: str, limit: Callable[[], str | None]) -> tuple[Fault | None, str | None]:
         saying = asyncio.create_task(self.conversation.say(prompt))
         cut: str | None = None
         try:
             while not cut and not (await asyncio.wait([saying], timeout=0.2))[0]:
+                self._attendant.count_time()
                 cut = limit() or ("flood" if self._flooded() else None)
             if cut:
                 with suppress(TimeoutError):

@@ -14,7 +14,7 @@ Handler = Callable[[Message, Callable[[Message], None]], Awaitable[None]]
 
 
 @asynccontextmanager
-async def serving(path: Path, handler: Handler) -> AsyncIterator[None]:
+async def serving(path: Path, handler: Handler, longest: int = 2**20) -> AsyncIterator[None]:
     """Answer requests at `path`. A handler is cancelled when its client goes away."""
     running: set[asyncio.Task[None]] = set()
 
@@ -51,7 +51,7 @@ async def serving(path: Path, handler: Handler) -> AsyncIterator[None]:
         task.add_done_callback(running.discard)
 
     path.unlink(missing_ok=True)
-    server = await asyncio.start_unix_server(accept, path, limit=2**20)
+    server = await asyncio.start_unix_server(accept, path, limit=longest)
     try:
         yield
     finally:

@@ -1,4 +1,4 @@
-"""A Messages API on loopback whose replies come from a script. The programs that call it are real."""
+"""Anthropic's and OpenAI's APIs on loopback, with replies from a script. The programs that call it are real."""
 
 import json
 import re
@@ -9,6 +9,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
+
+from agent_team.rehearsal import openai
 
 Json = dict[str, Any]
 _ROLE = re.compile(r"You are the role `([\w-]+)` in iteration (\d+)")
@@ -32,6 +34,8 @@ class Reply:
     usage: Json = field(default_factory=lambda: {"input_tokens": 2000, "output_tokens": 400})
     status: int = 200
     """Anything else is an API error, with `text` as its message."""
+    error: Mapping[str, object] = field(default_factory=dict)
+    """More fields for that error. With status 200, a Responses stream begins and then fails with them."""
     headers: Mapping[str, str] = field(default_factory=dict)
     midway: Callable[[], object] | None = None
     """Called when half of a stream is sent. If it raises ConnectionError, the stream breaks off."""
@@ -45,24 +49,33 @@ class Request:
     """By lower-case name."""
 
     @property
+    def openai(self) -> bool:
+        return not self.path.partition("?")[0].endswith("/messages")
+
+    @property
+    def messages(self) -> list[Json]:
+        """The conversation, in the shape of Anthropic's API."""
+        return openai.messages_of(self.body) if self.openai else list(self.body["messages"])
+
+    @property
     def text(self) -> str:
         """All that the model has been told in the conversation, tool results included."""
-        return "\n".join(_text(m["content"]) for m in self.body["messages"] if m["role"] != "assistant")
+        return "\n".join(_text(m["content"]) for m in self.messages if m["role"] != "assistant")
 
     @property
     def system(self) -> str:
-        return _text(self.body.get("system", ""))
+        return openai.system_of(self.body) if self.openai else _text(self.body.get("system", ""))
 
     @property
     def latest(self) -> str:
         """What the model has been told since it last spoke."""
-        messages = self.body["messages"]
+        messages = self.messages
         spoke = max((i for i, message in enumerate(messages) if message["role"] == "assistant"), default=-1)
         return "\n".join(_text(message["content"]) for message in messages[spoke + 1 :])
 
     @property
     def who(self) -> str:
-        if "x-claude-code-agent-id" in self.headers:
+        if "x-claude-code-agent-id" in self.headers or "x-openai-subagent" in self.headers:
             return "sub-agent"
         return (
             "supervisor"
@@ -81,7 +94,7 @@ class Request:
     def step(self) -> int:
         """How many replies with tool calls the model has given since its assignment or latest briefing."""
         steps = 0
-        for message in self.body["messages"]:
+        for message in self.messages:
             if message["role"] == "assistant":
                 steps += any(isinstance(b, dict) and b["type"] == "tool_use" for b in message["content"])
             elif _BRIEFING.search(_text(message["content"])):
@@ -140,7 +153,7 @@ class _Handler(BaseHTTPRequestHandler):
         length = int(self.headers["Content-Length"])
         if len(data := self.rfile.read(length)) < length:
             raise ConnectionError
-        if not self.path.partition("?")[0].endswith("/v1/messages"):
+        if not self.path.partition("?")[0].endswith(("/v1/messages", "/responses", "/chat/completions")):
             self._send_json(200, {"input_tokens": length // 4}, {})
             return
         request = Request(self.path, json.loads(data), {name.lower(): v for name, v in self.headers.items()})
@@ -149,7 +162,11 @@ class _Handler(BaseHTTPRequestHandler):
         if reply.status != 200:
             kinds = {400: "invalid_request_error", 401: "authentication_error", 429: "rate_limit_error"}
             error = {"type": kinds.get(reply.status, "api_error"), "message": reply.text}
-            self._send_json(reply.status, {"type": "error", "error": error}, reply.headers)
+            self._send_json(
+                reply.status, {"type": "error", "error": error | dict(reply.error)}, reply.headers
+            )
+        elif request.openai:
+            self._answer_as_openai(request, reply)
         elif request.body.get("stream"):
             self._stream(_message(request, reply), reply)
         else:
@@ -166,14 +183,32 @@ class _Handler(BaseHTTPRequestHandler):
         self._begin(status, {"Content-Type": "application/json", "Content-Length": str(len(data)), **headers})
         self.wfile.write(data)
 
-    def _stream(self, message: Json, reply: Reply) -> None:
-        def event(kind: str, **data: object) -> None:
-            chunk = f"event: {kind}\ndata: {json.dumps({'type': kind, **data})}\n\n".encode()
-            self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
-
+    def _begin_stream(self, reply: Reply) -> None:
         self._begin(
             200, {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked", **reply.headers}
         )
+
+    def _send_chunk(self, text: str) -> None:
+        self.wfile.write(b"%x\r\n%s\r\n" % (len(text.encode()), text.encode()))
+
+    def _answer_as_openai(self, request: Request, reply: Reply) -> None:
+        calls = [(call.tool, call.input) for call in reply.calls]
+        whole, events = openai.answer(request.body, reply.text, calls, reply.usage, reply.error)
+        if not request.body.get("stream"):
+            self._send_json(200, whole, reply.headers)
+            return
+        self._begin_stream(reply)
+        for index, event in enumerate(events):
+            self._send_chunk(event)
+            if reply.midway and not index:
+                reply.midway()
+        self._send_chunk("")
+
+    def _stream(self, message: Json, reply: Reply) -> None:
+        def event(kind: str, **data: object) -> None:
+            self._send_chunk(f"event: {kind}\ndata: {json.dumps({'type': kind, **data})}\n\n")
+
+        self._begin_stream(reply)
         opening: Json = {"content": [], "stop_reason": None, "usage": reply.usage | {"output_tokens": 1}}
         event("message_start", message=message | opening)
         if reply.midway:
@@ -192,7 +227,7 @@ class _Handler(BaseHTTPRequestHandler):
             "message_delta", delta={"stop_reason": message["stop_reason"], "stop_sequence": None}, usage=usage
         )
         event("message_stop")
-        self.wfile.write(b"0\r\n\r\n")
+        self._send_chunk("")
 
 
 def _message(request: Request, reply: Reply) -> Json:

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from agent_team.agents.claude_login import NO_LOGIN, find_login, launch_environment
+from agent_team.agents.claude_login import launch_environment
+from agent_team.agents.profiles import Profile, Wishes, find_profiles
+from agent_team.errors import UsageError
 from agent_team.journal.events import Calibration
 from agent_team.journal.history import History
 from agent_team.journal.ledger import Share
@@ -23,7 +25,10 @@ from agent_team.referee.sabotage import editable_files, sabotage
 from agent_team.referee.station import Lab
 from agent_team.run.ground import Ground
 from agent_team.run.offline import belongs_to_run, side_lab
-from agent_team.run.plan import require_prices
+from agent_team.run.plan import profiles_for
+from agent_team.run.settings import agent_names
+from agent_team.task.agents import BUILT_IN
+from agent_team.task.config import Config
 from agent_team.units import show_dollars, show_duration, show_score, some
 
 
@@ -37,20 +42,11 @@ class Finding:
 Report = Callable[[Finding], None]
 
 
-def check_machine(ground: Ground | None, wanted_gpus: str | None, report: Report) -> None:
+def check_machine(ground: Ground | None, wanted_gpus: str | None, agents: str, report: Report) -> None:
     env: Mapping[str, str] = ground.env if ground else launch_environment()
     git = run_git(Path("/"), "--version").decode().strip()
     report(Finding("ok", "tools", f"Python {sys.version.split()[0]}, {git}"))
-    if not (login := find_login(env)):
-        report(Finding("fail", "login", NO_LOGIN))
-    else:
-        through = f", through {env['ANTHROPIC_BASE_URL']}" if env.get("ANTHROPIC_BASE_URL") else ""
-        remark = (
-            "; dollars are API-equivalent" * login.subscription + "; the cap is best-effort" * login.cloud
-        )
-        report(Finding("ok", "login", f"a run bills {login.name}{through}{remark}"))
-    if ground:
-        require_prices(ground)
+    _check_agents(ground, env, agent_names(agents), report)
     if not (reason := ground.not_isolated if ground else why_unavailable()):
         report(Finding("ok", "isolation", "bubblewrap works"))
     elif not ground:  # the task's own warnings say it otherwise
@@ -62,6 +58,33 @@ def check_machine(ground: Ground | None, wanted_gpus: str | None, report: Report
         report(Finding("warn", "GPUs", f"{names}; a run sees only those given by --gpus or EAT_GPUS"))
     else:
         report(Finding("ok", "GPUs", names or "none; timed evals take the CPU slot"))
+
+
+def _check_agents(
+    ground: Ground | None, env: Mapping[str, str], names: tuple[str, ...], report: Report
+) -> None:
+    bare = Wishes(names, (), None, env, gateway=True)
+    for name, found in (
+        profiles_for(ground, names) if ground else find_profiles(Config(), env, bare)
+    ).items():
+        topic = "login" if name == names[0] else f"agent {name}"
+        if isinstance(found, Profile):
+            report(Finding("ok", topic, _billing(found, env)))
+        elif name in names and isinstance(found, UsageError):
+            raise found
+        elif name in names or name not in BUILT_IN:
+            report(Finding("fail" if name in names else "warn", topic, str(found)))
+
+
+def _billing(profile: Profile, env: Mapping[str, str]) -> str:
+    provider, login = profile.provider, profile.login
+    if not provider:
+        return f"past the gateway, its cost is an estimate: {show_dollars(profile.config.cost_per_hour or 0)} an hour"
+    through = f", through {provider.url}" if profile.config.base_url or env.get(provider.url_setting) else ""
+    remark = "; dollars are API-equivalent" * login.subscription + "; the cap is best-effort" * (
+        not profile.gateway
+    )
+    return f"a run bills {login.name}{through}{remark}"
 
 
 async def check_task(ground: Ground, history: History, report: Report) -> None:

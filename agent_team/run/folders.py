@@ -11,7 +11,7 @@ from agent_team.journal.journal import NAME, read_history
 from agent_team.machine.files import remove
 from agent_team.machine.git import Repo
 from agent_team.referee.branch import BEST
-from agent_team.task.site import AGENTS_STATE
+from agent_team.task.site import AGENTS_STATE, OTHER_AGENTS_STATE
 
 CONSOLE_LOG = "run.log"
 _STAY = ("archive", "lock", ".gitignore", CONSOLE_LOG)
@@ -23,7 +23,7 @@ def tidy(work: Path, history: History, in_use: Collection[Path]) -> None:
         tree.parent.name for tree in in_use
     }
     for entry in work.iterdir():
-        if entry.is_dir() and entry.name not in (*unfinished, "unsaved", AGENTS_STATE):
+        if entry.is_dir() and entry.name not in (*unfinished, "unsaved", AGENTS_STATE, OTHER_AGENTS_STATE):
             remove(entry)
     with suppress(OSError):
         work.rmdir()

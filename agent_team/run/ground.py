@@ -66,7 +66,7 @@ class Ground:
 
     @property
     def redactor(self) -> Redactor:
-        return Redactor(self.env, self.task.config.eval_env)
+        return Redactor(self.env, (*self.task.config.eval_env, *self.task.config.key_variables))
 
     def warnings(self) -> list[str]:
         found = []

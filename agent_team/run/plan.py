@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from agent_team.agents.claude_login import NO_LOGIN, Login, find_login
-from agent_team.agents.prices import Prices, unpriced
+from agent_team.agents.claude_login import Login
+from agent_team.agents.profiles import Profile, Wishes, find_profiles
 from agent_team.errors import EatError, UsageError
 from agent_team.home import RECORD
 from agent_team.journal.events import Settings
@@ -14,7 +14,7 @@ from agent_team.machine.git import Repo
 from agent_team.machine.room import Room
 from agent_team.referee.branch import BEST, require_movable
 from agent_team.run.ground import Ground, survey
-from agent_team.run.settings import Request, settle
+from agent_team.run.settings import Request, agent_names, settle
 from agent_team.run.strategy import choose_strategy
 from agent_team.task.secrets import Redactor
 from agent_team.units import some
@@ -25,9 +25,22 @@ class Plan:
     ground: Ground
     settings: Settings
     strategy: Strategy
-    login: Login
-    gateway: bool
+    profiles: dict[str, Profile | EatError]
     new: bool
+
+    @property
+    def chosen(self) -> list[Profile]:
+        found = (self.profiles[name] for name in dict.fromkeys(agent_names(self.settings.agent)))
+        return [profile for profile in found if isinstance(profile, Profile)]
+
+    @property
+    def login(self) -> Login:
+        names = dict.fromkeys(profile.login.name for profile in self.chosen)
+        return Login(" and ".join(names), any(profile.login.subscription for profile in self.chosen))
+
+    @property
+    def gateway(self) -> bool:
+        return all(profile.gateway for profile in self.chosen)
 
     def warnings(self) -> list[str]:
         found = self.ground.warnings()
@@ -36,7 +49,7 @@ class Plan:
                 f"You have uncommitted changes ({some(dirty, 5)}). "
                 "The run uses only what is committed, and leaves them as they are."
             )
-        if not self.gateway:
+        if any(profile.config.program and not profile.gateway for profile in self.chosen):
             found.append(
                 "Requests do not pass the gateway, so costs come from the SDK and the cap is best-effort: "
                 "the bill can pass it by the requests under way."
@@ -63,12 +76,20 @@ def plan_launch(repo: Repo, request: Request) -> Plan:
             "The branch eat/best exists, but eat/log/ has no run that made it. "
             "`eat run --new` keeps it under eat/archive/ and starts a run."
         )
-    strategy = choose_strategy(ground, settings, history, ("claude",))
-    if not (login := find_login(ground.env)):
-        raise EatError(NO_LOGIN)
-    gateway = (ground.task.config.gateway or bool(ground.room)) and not login.cloud
-    require_prices(ground)
-    return Plan(ground, settings, strategy, login, gateway, request.new)
+    names = agent_names(settings.agent)
+    profiles = profiles_for(ground, names)
+    usable = tuple(
+        name for name, profile in profiles.items() if isinstance(profile, Profile) or name in names
+    )
+    try:
+        strategy = choose_strategy(ground, settings, history, usable)
+    except UsageError as error:
+        reasons = [str(why) for name, why in profiles.items() if name not in usable and name in str(error)]
+        raise UsageError("\n".join([str(error), *reasons])) from None
+    for name in names:
+        if isinstance(why := profiles[name], EatError):
+            raise why
+    return Plan(ground, settings, strategy, profiles, request.new)
 
 
 def _require_same_room(history: History, room: Room | None) -> None:
@@ -81,8 +102,8 @@ def _require_same_room(history: History, room: Room | None) -> None:
         raise UsageError(f"The run in this repository {was}, so it can't go on here. `--new` starts another.")
 
 
-def require_prices(ground: Ground) -> None:
-    prices = Prices(ground.task.config.prices)
-    for model in filter(None, (ground.options.supervisor_model, *ground.options.agent_models)):
-        if not prices.may_be_chosen(model):
-            raise UsageError(unpriced(model))
+def profiles_for(ground: Ground, names: tuple[str, ...]) -> dict[str, Profile | EatError]:
+    config, options = ground.task.config, ground.options
+    gateway = config.gateway or bool(ground.room)
+    wishes = Wishes(names, options.agent_models, options.supervisor_model, ground.variables, gateway)
+    return find_profiles(config, ground.env, wishes)

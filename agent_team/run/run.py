@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 
-from agent_team.agents.protocol import Agent
+from agent_team.agents.roster import Roster
 from agent_team.errors import EatError
 from agent_team.journal import events as e
 from agent_team.journal.history import History
@@ -37,6 +37,7 @@ from agent_team.run.ground import open_lab
 from agent_team.run.operator import OPERATOR_SOCKET
 from agent_team.run.plan import Plan
 from agent_team.run.record import Record
+from agent_team.run.settings import agent_names
 from agent_team.run.unbooked import book_owed
 from agent_team.run.watchers import EvalWatch, Lookout, Notifier
 
@@ -143,7 +144,7 @@ class _Run:
         engine = Engine(
             lab=lab,
             referee=self._referee,
-            agent=await asyncio.to_thread(_load_agent, lab, ground.options.disallowed),
+            roster=await self._roster(lab),
             control=self._control,
             memory=Memory(places.memory, self._journal.redact),
             notes=Notes(places.record, self._journal),
@@ -164,6 +165,15 @@ class _Run:
             return reason
         finally:
             watching.cancel()
+
+    async def _roster(self, lab: Lab) -> Roster:
+        plan, options = self._plan, self._plan.ground.options
+        names = agent_names(plan.settings.agent)
+        roster = Roster(lab.site, plan.profiles, names, options.default_model, options.disallowed)
+        # Slow imports, which would hold up the first agent and its first request.
+        await roster.agent(roster.profile(None))
+        await asyncio.to_thread(lab.meter.prices.knows, "claude")
+        return roster
 
     async def _conclude(self, lab: Lab) -> None:
         if not self._history.has_gain:
@@ -205,10 +215,3 @@ async def _watch(lookout: Lookout) -> None:
         await asyncio.sleep(0.25)
         with suppress(OSError, EatError):  # whatever is wrong with the disk, the loop meets it too
             lookout.look()
-
-
-def _load_agent(lab: Lab, disallowed: tuple[str, ...]) -> Agent:
-    from agent_team.agents.claude import ClaudeCode  # the SDK takes over a second to import
-
-    lab.meter.prices.knows("claude")  # as does the price table, which would hold up the first request
-    return ClaudeCode(lab.site, disallowed)

@@ -18,7 +18,7 @@ T = TypeVar("T")
 VARIABLES = (
     *("EAT_GPUS", "SUPERVISOR_MODEL", "AGENT_MODELS", "ANTHROPIC_MODEL", "SUPERVISOR_REFRESH_COST"),
     *("EAT_PAUSE_FILE", "TEAM_WALL_MIN", "AGENT_TIMEOUT_ENFORCE", "CLAUDE_EXTRA_DISALLOWED"),
-    *("EVAL_CMD", "EAT_TASK"),
+    *("EVAL_CMD", "EAT_TASK", "CODEX_MODEL"),
 )
 
 
@@ -34,6 +34,8 @@ class Request:
     team: str | None = None
     first_iteration: int | None = None
     gpus: str | None = None
+    agent: str | None = None
+    tmux: bool | None = None
     new: bool = False
     default_budget_usd: float | None = None
 
@@ -60,6 +62,13 @@ def variables_from(env: Mapping[str, str], recorded: Settings | None, gpus: str 
     return found if gpus is None else found | {"EAT_GPUS": gpus}
 
 
+def agent_names(text: str) -> tuple[str, ...]:
+    """The names in `--agent`. One may come twice, to give it more of a race."""
+    if not (names := tuple(text.lower().replace(",", " ").split())):
+        raise UsageError("--agent needs a name, such as codex or claude,codex.")
+    return names
+
+
 def settle(request: Request, recorded: Settings | None, variables: dict[str, str]) -> Settings:
     given = {
         name: value
@@ -70,6 +79,8 @@ def settle(request: Request, recorded: Settings | None, variables: dict[str, str
         raise UsageError(f"--team is one fixed team, and does not go with --strategy {request.strategy}.")
     if request.team is not None or request.strategy is not None:
         given |= {"team": request.team, "strategy": request.strategy or "team"}
+    if request.agent is not None:
+        given["agent"] = ",".join(agent_names(request.agent))
     before = recorded.model_dump() if recorded else {"budget_usd": request.default_budget_usd}
     merged = before | given | {"variables": variables}
     if merged["budget_usd"] is None:

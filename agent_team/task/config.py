@@ -8,6 +8,7 @@ import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from agent_team.errors import UsageError
+from agent_team.task.agents import AgentConfig, with_built_in
 from agent_team.task.ensemble import EnsembleConfig
 from agent_team.units import parse_dollars, parse_duration, parse_fraction
 
@@ -69,6 +70,9 @@ class Config(BaseModel):
 
     ensemble: EnsembleConfig = EnsembleConfig()
     iteration_share: Annotated[float, _from_text(parse_fraction), Field(gt=0, le=1)] = 0.25
+    agents: Annotated[dict[str, AgentConfig], BeforeValidator(with_built_in)] = Field(
+        default={}, validate_default=True
+    )
     gateway: bool = True
     prices: dict[str, Price] = {}
     role_timeout: Seconds = 3600
@@ -83,6 +87,11 @@ class Config(BaseModel):
     agent_models: Joined | None = None
     supervisor_refresh_cost: str | None = None
     team_wall_min: str | None = None
+
+    @property
+    def key_variables(self) -> tuple[str, ...]:
+        """Secrets, whatever they are called."""
+        return tuple(agent.key_env for agent in self.agents.values() if agent.key_env)
 
     @property
     def sign(self) -> int:
@@ -111,7 +120,7 @@ def parse_config(text: str, name: str) -> Config:
 
 
 def _plain(node: yaml.Node, name: str, depth: int) -> object:
-    if depth > 3:
+    if depth > 4:
         raise UsageError(f"{name}, line {node.start_mark.line + 1}: no setting is nested this deep.")
     if isinstance(node, yaml.SequenceNode):
         return [item for child in node.value if (item := _plain(child, name, depth + 1)) is not None]
@@ -133,7 +142,8 @@ def _plain(node: yaml.Node, name: str, depth: int) -> object:
 def _explain(place: tuple[int | str, ...], kind: str, message: str, given: object) -> str:
     key = ".".join(map(str, place))
     if kind == "extra_forbidden":
-        section = Config if len(place) == 1 else EnsembleConfig if place[0] == "ensemble" else Price
+        sections: dict[object, type[BaseModel]] = {"ensemble": EnsembleConfig, "agents": AgentConfig}
+        section = Config if len(place) == 1 else sections.get(place[0], Price)
         known = list(section.model_fields)
         nearest = difflib.get_close_matches(str(place[-1]).lower(), known, n=1, cutoff=0)
         return f"unknown key `{key}`; did you mean `{nearest[0]}`?"

@@ -12,7 +12,7 @@ _SECRET_VALUE = re.compile(
     r"^(?:sk-|ghp_|gho_|github_pat_|glpat-|hf_|xox[abp]-|AKIA)\S{12}|://[^/\s:@]*:[^/\s@]+@"
 )
 _SETTING = re.compile(r"[-+]?\d{0,10}(\.\d+)?(e[-+]?\d+)?|true|false|yes|no|on|off", re.IGNORECASE)
-_ANTHROPIC_KEY = r"sk-ant-[\w-]{16,}"
+_MODEL_KEY = r"sk-(?:ant|proj|svcacct|or)-[\w-]{16,}"
 
 # What the usual tools keep their logins in, below the home folder.
 LOGIN_FILES = (
@@ -35,7 +35,7 @@ class Redactor:
             if (name in also or is_secret(name, value)) and len(value) >= shortest and value[0] != "/"
         }
         known = map(re.escape, sorted(values, key=len, reverse=True))
-        self._pattern = re.compile("|".join([*known, _ANTHROPIC_KEY]))
+        self._pattern = re.compile("|".join([*known, _MODEL_KEY]))
 
     def __call__(self, text: str) -> str:
         return self._pattern.sub("[redacted]", text)

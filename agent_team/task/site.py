@@ -29,6 +29,7 @@ _SOURCE = 'eat_python=$2; set -a; source "$1" >&2; set +a; "$eat_python" -I -S -
     "import json, os; print(); print(json.dumps(dict(os.environ)))"
 )
 AGENTS_STATE = "conversations"  # in the work folder; it outlives the worktrees, as a run may be extended
+OTHER_AGENTS_STATE = "other-conversations"  # likewise, for all but Claude Code, whose agents write the first
 _SHELL_STATE = ("_", "SHLVL", "PWD", "OLDPWD", keeper.MARK)
 _SEARCH_PATHS = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH")
 _COMPILER_CACHES = {
@@ -156,11 +157,11 @@ class Site:
         secret = {
             name for name, value in env.items() if is_secret(name, value) and os.fsencode(value) not in spelt
         }
-        return secret - set(self.task.config.eval_env)
+        return secret.union(self.task.config.key_variables) - set(self.task.config.eval_env)
 
     def logins(self) -> list[Path]:
         """The files that hold the user's logins, for hiding."""
-        own = [Path(folder)] if (folder := self.env.get("CLAUDE_CONFIG_DIR")) else []
+        own = [Path(self.env[name]) for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME") if self.env.get(name)]
         return [*own, *(Path.home() / name for name in LOGIN_FILES)]
 
     def wall(self, checkout: Checkout, env: Mapping[str, str], access: Access) -> list[str]:

@@ -12,7 +12,7 @@ import yaml
 
 from agent_team.home import PACKAGE
 from agent_team.rehearsal.server import Reply, scripted_server
-from agent_team.rehearsal.stage import rehearsal_environment
+from agent_team.rehearsal.stage import DUMMY_KEY, rehearsal_environment
 
 EAT = [sys.executable, "-m", "agent_team"]
 LAUNCHER = ["bash", str(PACKAGE / "launch_stateless.sh")]
@@ -24,6 +24,9 @@ PRICES = {
     "cache_read_input_tokens": 0.3,
     "cache_creation_input_tokens": 3.75,
 }
+CODEX_MODEL = "gpt-6.1-sol"
+# Likewise, for a prompt that is not a long one.
+CODEX_PRICES = dict(zip(PRICES, (2, 10, 0.1, 2.5), strict=True))
 SUM_EVAL = 'echo "SCORE: $(( $(cat src/a.txt) + $(cat src/b.txt) ))"\n'
 
 
@@ -95,6 +98,11 @@ class Project:
         done = subprocess.run(command, cwd=cwd or self.root, env=self.env, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
+
+    def with_codex(self):
+        self.env |= {"OPENAI_BASE_URL": f"{self.server.url}/v1", "OPENAI_API_KEY": f"openai-{DUMMY_KEY}"}
+        self.env["CODEX_MODEL"] = CODEX_MODEL
+        return self
 
     def plays(self, script):
         self.server.script = script
@@ -175,8 +183,12 @@ class Project:
 
     def bill(self):
         """What the server would charge, by its own count."""
-        answered = (reply.usage for _, reply in self.server.exchanges if reply.status == 200)
-        return sum(usage.get(kind, 0) * price for usage in answered for kind, price in PRICES.items()) / 1e6
+        return sum(
+            reply.usage.get(kind, 0) * price / 1e6
+            for request, reply in self.server.exchanges
+            if reply.status == 200 and not reply.error
+            for kind, price in (CODEX_PRICES if request.openai else PRICES).items()
+        )
 
     def processes(self):
         """The live processes that descend from this project's runs, known by their scratch home."""

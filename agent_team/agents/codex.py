@@ -1,0 +1,150 @@
+"""Codex, through its app server."""
+
+import asyncio
+import os
+import re
+import tempfile
+import uuid
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+
+from agent_team.agents.codex_home import codex_access, prepare_home
+from agent_team.agents.codex_login import NO_CODEX, codex_program
+from agent_team.agents.codex_messages import entries_of, fault_of
+from agent_team.agents.codex_server import AppServer, Gone, Json, Rejected
+from agent_team.agents.faults import Fault
+from agent_team.agents.hooks import LONGEST_EVENT, at_tool_call
+from agent_team.agents.profiles import Profile
+from agent_team.agents.program import Background, Program
+from agent_team.agents.protocol import Setup, Turn
+from agent_team.agents.transcript import Entry
+from agent_team.errors import EatError
+from agent_team.machine.process import Command
+from agent_team.machine.sockets import serving
+from agent_team.task.site import Site
+
+# Set by a Codex session that launches EAT, or a login that would get past the gateway.
+_NOT_INHERITED = re.compile(r"CODEX_(?!CA_CERTIFICATE|REFRESH_TOKEN_URL)")
+
+
+class Codex:
+    def __init__(self, site: Site, profile: Profile) -> None:
+        self.site, self.profile = site, profile
+
+    def conversation(self, setup: Setup) -> "CodexConversation":
+        return CodexConversation(self.site, self.profile, setup)
+
+
+class CodexConversation:
+    def __init__(self, site: Site, profile: Profile, setup: Setup) -> None:
+        self._site, self._profile, self._setup = site, profile, setup
+        self._thread = setup.resume
+        self._server: AppServer | None = None
+        self._programs: list[Program] = []
+        self._open = AsyncExitStack()
+        self._turn: str | None = None
+        self._completed: asyncio.Future[Json] | None = None
+        self._said = ""
+        self._begun: set[str] = set()
+
+    async def say(self, prompt: str) -> Turn:
+        self._setup.transcript.add(Entry(kind="prompt", text=prompt))
+        self._said, self._completed = "", asyncio.get_running_loop().create_future()
+        try:
+            server = self._server or await self._connect()
+            await server.ask("turn/start", threadId=self._thread, input=[{"type": "text", "text": prompt}])
+            assert self._thread
+            self._setup.listener.opened(self._thread)
+            turn = await server.until(self._completed)
+        except (Gone, Rejected) as error:
+            errors = (await self._programs[0].output())[1]
+            await self.close(hurry=True)
+            lost = isinstance(error, Rejected) and self._thread
+            return Turn(
+                self._said, Fault("lost" if lost else "crash", f"Codex ended: {str(error) or errors[-600:]}")
+            )
+        if turn["status"] == "failed" and self._profile.provider:
+            return Turn(self._said, fault_of(turn["error"], self._profile.provider.login_fix))
+        return Turn(self._said)
+
+    async def interrupt(self) -> None:
+        if (server := self._server) and self._turn:
+            with suppress(Gone, Rejected):
+                await server.ask("turn/interrupt", threadId=self._thread, turnId=self._turn)
+                await server.ask("thread/backgroundTerminals/clean", threadId=self._thread)
+
+    async def close(self, *, hurry: bool = False) -> None:
+        programs, self._programs, self._server, self._turn = self._programs, [], None, None
+        try:
+            await asyncio.gather(*(program.close(hurry) for program in programs))
+        finally:
+            await self._open.aclose()
+
+    async def _connect(self) -> AppServer:
+        site, setup = self._site, self._setup
+        sockets = Path(self._open.enter_context(tempfile.TemporaryDirectory(dir=site.places.sockets)))
+        await self._open.enter_async_context(serving(sockets / "hook", self._hook, LONGEST_EVENT))
+        codex = await asyncio.to_thread(self._command, sockets)
+        server = AppServer(self._observe)
+        self._open.push_async_callback(server.close)
+        self._programs.append(await Background.start(site.processes, codex(*server.arguments)))
+        await server.connect(self._programs[0])
+        settings = {"developerInstructions": setup.rules, "config": {"bypass_hook_trust": True}}
+        if self._thread:
+            await server.ask(
+                "thread/resume",
+                threadId=self._thread,
+                excludeTurns=True,
+                cwd=str(setup.checkout.root),
+                model=setup.model,
+                modelProvider="eat",
+                **settings,
+            )
+        else:
+            self._thread = (await server.ask("thread/start", **settings))["thread"]["id"]
+        self._server = server
+        return server
+
+    def _command(self, sockets: Path) -> Callable[..., Command]:
+        """What makes the command for Codex with some arguments, behind the agent's walls."""
+        site, setup = self._site, self._setup
+        if not (program := codex_program(site.env)):
+            raise EatError(NO_CODEX)
+        home = prepare_home(site, self._profile, setup, sockets / "hook")
+        env = {name: value for name, value in setup.env.items() if not _NOT_INHERITED.match(name)}
+        env["CODEX_HOME"] = str(home)
+        if (tools := program.parent.parent / "codex-path").is_dir():  # its models expect `rg`
+            env["PATH"] += f"{os.pathsep}{tools}"
+        wall = site.wall(setup.checkout, env, codex_access(self._profile, setup, program, [home, sockets]))
+        return lambda *words: Command([*wall, str(program), *words], setup.checkout.root, env)
+
+    async def _hook(self, event: Json, send: Callable[[Json], None]) -> None:
+        send(await at_tool_call(self._setup, event))
+
+    def _observe(self, method: str, params: Json) -> None:
+        own = params.get("threadId") == self._thread
+        entries: list[Entry] = []
+        if method == "turn/started" and own:
+            self._turn = params["turn"]["id"]
+        elif method == "turn/completed" and own:
+            self._turn = None
+            if self._completed and not self._completed.done():
+                self._completed.set_result(params["turn"])
+        elif method == "item/commandExecution/terminalInteraction" and params["stdin"]:
+            call = uuid.uuid4().hex
+            entries += [Entry(kind="call", call=call, tool="write_stdin", input={"chars": params["stdin"]})]
+            entries += [Entry(kind="result", call=call)]
+        elif method in ("item/started", "item/completed"):
+            item, done = params["item"], method == "item/completed"
+            entries += entries_of(
+                item, done=done, begun=item["id"] in self._begun, root=str(self._setup.checkout.root)
+            )
+            (self._begun.discard if done else self._begun.add)(item["id"])
+            if own and done and item["type"] == "agentMessage":
+                self._said = item["text"] or self._said
+            elif own and done and item["type"] == "contextCompaction":
+                self._setup.listener.compacted()
+        for entry in entries:
+            entry.within = None if own else params["threadId"]
+            self._setup.transcript.add(entry)

@@ -1,0 +1,97 @@
+"""Any other agent with a command line. It has no hooks and no memory: each turn runs the command anew."""
+
+import json
+import re
+import uuid
+from dataclasses import replace
+from pathlib import Path
+
+from agent_team.agents.claude_login import users_own_work
+from agent_team.agents.faults import Fault
+from agent_team.agents.profiles import Profile
+from agent_team.agents.program import Background, Program
+from agent_team.agents.protocol import Setup, Turn
+from agent_team.agents.transcript import UNSEEN, Entry
+from agent_team.machine.files import read_text, write_whole
+from agent_team.machine.process import Command
+from agent_team.prompts import render
+from agent_team.task.agents import PLACEHOLDER
+from agent_team.task.site import OTHER_AGENTS_STATE, Site
+from agent_team.units import clip
+
+_LONGEST_WORD = 100_000  # Linux takes no argument or variable above 128 KiB
+_LONGEST_ANSWER = 30_000
+_COLOURS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)|[\0\r]")
+
+
+class CommandAgent:
+    def __init__(self, site: Site, profile: Profile) -> None:
+        self.site, self.profile = site, profile
+
+    def conversation(self, setup: Setup) -> "CommandConversation":
+        return CommandConversation(self.site, self.profile, setup)
+
+
+class CommandConversation:
+    def __init__(self, site: Site, profile: Profile, setup: Setup) -> None:
+        self._site, self._profile, self._setup = site, profile, setup
+        self._session = setup.resume or str(uuid.uuid4())
+        self._file = site.places.work / OTHER_AGENTS_STATE / "commands" / f"{Path(self._session).name}.json"
+        self._program: Program | None = None
+
+    async def say(self, prompt: str) -> Turn:
+        setup = self._setup
+        if setup.resume and not self._file.is_file():
+            return Turn("", Fault("lost", f"{self._profile.name} has no conversation {self._session}"))
+        earlier = json.loads(read_text(self._file) or "[]")
+        write_whole(self._file, json.dumps([*earlier, (prompt, "")]))
+        setup.listener.opened(self._session)
+        setup.transcript.add(Entry(kind="prompt", text=prompt))
+        setup.transcript.add(
+            Entry(kind="notice", tool=UNSEEN, text="EAT does not see this agent's tool calls.")
+        )
+        news = await setup.listener.news(None, True)
+        self._program = program = await self._start(
+            render(
+                "command", rules=setup.rules, earlier=earlier, prompt=prompt, news=news, skills=setup.skills
+            )
+        )
+        code = await program.ended()
+        said, errors = (_COLOURS.sub("", text).strip() for text in await program.output())
+        await self.close()
+        said = said[-_LONGEST_ANSWER:]
+        write_whole(self._file, json.dumps([*earlier, (prompt, clip(said, 4000))]))
+        for text in filter(None, (errors, said)):
+            setup.transcript.add(Entry(kind="text", text=text))
+        if code:
+            return Turn(
+                said, Fault("crash", f"{self._profile.name} exited with {code}: {(errors or said)[-600:]}")
+            )
+        return Turn(said)
+
+    async def interrupt(self) -> None:
+        if self._program:
+            await self._program.close(hurry=True)
+
+    async def close(self, *, hurry: bool = False) -> None:
+        program, self._program = self._program, None
+        if program:
+            await program.close(hurry)
+
+    async def _start(self, prompt: str) -> Program:
+        site, setup, config = self._site, self._setup, self._profile.config
+        file = setup.checkout.shims / "prompt.md"
+        write_whole(file, prompt)
+        fits = len(json.dumps(prompt)) < _LONGEST_WORD and "\0" not in prompt
+        values = {
+            "prompt": prompt if fits else f"Read {file}, and do what it says.",
+            "prompt_file": str(file),
+            "model": setup.model or "",
+            "base_url": setup.env.get(f"{str(config.api).upper()}_BASE_URL", ""),
+        }
+        argv = [PLACEHOLDER.sub(lambda match: values[match[1]], word) for word in config.command]
+        env = {**setup.env, "EAT_PROMPT_FILE": str(file)}
+        access = replace(setup.access, hidden=users_own_work(env))
+        command = Command([*site.wall(setup.checkout, env, access), *argv], setup.checkout.root, env)
+        named = any("{prompt" in word for word in config.command)
+        return await Background.start(site.processes, command, None if named else file)

@@ -1,0 +1,48 @@
+"""The agents of a running launch, by name."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from agent_team.agents.codex import Codex
+from agent_team.agents.command import CommandAgent
+from agent_team.agents.profiles import Profile
+from agent_team.agents.protocol import Agent
+from agent_team.errors import EatError
+from agent_team.task.site import Site
+
+
+@dataclass(frozen=True)
+class Roster:
+    site: Site
+    profiles: Mapping[str, Profile | EatError]
+    chosen: Sequence[str]
+    """The names that the launch gave; the first is the default."""
+    default_model: str | None
+    disallowed: Sequence[str]
+
+    def profile(self, name: str | None) -> Profile:
+        found = self.profiles.get(name or self.chosen[0])
+        if not isinstance(found, Profile):
+            raise found or EatError(f"eat/config.yaml no longer has the agent {name}.")
+        return found
+
+    def others_keys(self, own: Profile) -> set[str]:
+        """The variables that would let this agent spend past the gateway."""
+        return {
+            variable
+            for profile in self.profiles.values()
+            if isinstance(profile, Profile)
+            and (profile is own or profile.name in self.chosen or profile.config.key_env)
+            for variable in profile.key_variables
+        } - set(() if own.provider else own.key_variables)
+
+    async def agent(self, profile: Profile) -> Agent:
+        if profile.config.program == "claude":
+            return await asyncio.to_thread(self._claude, profile)
+        return (Codex if profile.config.program else CommandAgent)(self.site, profile)
+
+    def _claude(self, profile: Profile) -> Agent:
+        from agent_team.agents.claude import ClaudeCode  # the SDK takes over a second to import
+
+        return ClaudeCode(self.site, profile, self.disallowed)
