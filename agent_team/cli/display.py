@@ -21,20 +21,19 @@ _PLAIN = str.maketrans("▁▂▃▄▅▆▇█░→✓▶·…", "__..==##->+
 
 
 class _Terminal(io.TextIOBase):
-    """Standard output, for as long as it lasts: a run outlives its terminal."""
+    """Standard output, for as long as it is ours: a run outlives its terminal, or is sent to the background."""
+
+    def __init__(self) -> None:
+        self._is_screen = has_screen()
 
     def write(self, text: str) -> int:
-        with suppress(OSError):
-            sys.stdout.write(
-                text if sys.stdout.encoding.lower().startswith("utf") else text.translate(_PLAIN)
-            )
-            sys.stdout.flush()
-            return len(text)
-        say("")  # which sends the output nowhere from now on
+        if has_screen() or not self._is_screen:
+            unicode = sys.stdout.encoding.lower().startswith("utf")
+            try:
+                print(text if unicode else text.translate(_PLAIN), end="", flush=True)
+            except OSError:
+                say("")  # which sends the output nowhere from now on
         return len(text)
-
-    def isatty(self) -> bool:
-        return sys.stdout.isatty()
 
 
 def has_screen() -> bool:
@@ -68,7 +67,7 @@ def progress_display(record: Path) -> Iterator[Callable[[str], None]]:
     def frame() -> Text:
         with suppress(EatError, OSError):  # whatever is wrong with the record, the run itself says it
             history = run.catch_up().history
-            if has_screen() and run.alive and history.launches and history.state.state in GOING:
+            if run.alive and history.launches and history.state.state in GOING:
                 return Text("\n") + board(run, screen.width, max(screen.height - 4, 1), compact=True)
         return Text()
 
@@ -81,4 +80,4 @@ def progress_display(record: Path) -> Iterator[Callable[[str], None]]:
         redirect_stderr=False,
     ):
         screen.show_cursor()  # or a killed run would leave the shell without one
-        yield lambda text: screen.print(Text(printable(text)), soft_wrap=True)
+        yield lambda text: screen.print(Text(printable(text)), soft_wrap=True) if has_screen() else say(text)

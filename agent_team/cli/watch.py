@@ -2,6 +2,7 @@
 
 import os
 import select
+import signal
 import sys
 import time
 from contextlib import suppress
@@ -41,6 +42,7 @@ def _draw(run: "Run") -> None:
 
     from agent_team.report.board import board
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the terminal is put back
     screen = console()
     live = Live(console=screen, screen=True, auto_refresh=False, redirect_stdout=False, redirect_stderr=False)
     with suppress(KeyboardInterrupt), live:

@@ -53,7 +53,8 @@ def terminal(project, tmp_path_factory):
 
         def shows(self, wanted):
             wait_for(lambda: any(part in self.text() for part in (wanted, "\nexit ")), repr(wanted))
-            assert wanted in (text := self.text())
+            text = self.text()
+            assert wanted in text
             return text
 
         def send(self, *args):
