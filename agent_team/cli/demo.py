@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from agent_team.cli.common import say
+from agent_team.cli.display import folded
 from agent_team.home import EAT
 
 _SCRIPTED = (
@@ -28,7 +29,7 @@ def demo(
     with tempfile.TemporaryDirectory(prefix="eat-demo-") as scratch, scripted_server(script) as server:
         repository = folder or Path(scratch, "slow_pipeline")
         lay_out(repository)
-        say(f"{_SCRIPTED}\n")
+        say(folded(f"{_SCRIPTED}\n"))
         # Its own lease folder, so that the demo neither waits for a real run nor holds one up.
         env = rehearsal_environment(Path(scratch, "home"), server.url) | {
             "EAT_LEASE_DIR": f"{scratch}/leases"
@@ -44,11 +45,11 @@ def demo(
                 signal.SIGINT, signal.SIG_IGN
             )  # the run hears Ctrl-C too, and needs the server to wrap up
             signal.signal(signal.SIGTERM, lambda *_: child.terminate())
-    say(f"\n{_SCRIPTED}")
+    say(folded(f"\n{_SCRIPTED}"))
     if folder:
         say(
             f"The repository is in {folder}, with the record in eat/log/.\n"
-            "`eat run --new --budget N` there uses a real model."
+            "There, `eat report` writes it as a page, and `eat run --new --budget N` uses a real model."
         )
     else:
         say("`eat demo DIR` keeps the repository and the record to look at.")

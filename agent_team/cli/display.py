@@ -2,10 +2,13 @@
 
 import io
 import os
+import re
+import shutil
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from textwrap import TextWrapper
 from typing import TYPE_CHECKING
 
 from agent_team.cli.common import say
@@ -44,6 +47,21 @@ def has_screen() -> bool:
     return False
 
 
+def folded(text: str) -> str:
+    """On a terminal, long lines break between words, and go on below their label or indentation."""
+    if not has_screen():
+        return text
+
+    def fold(line: str) -> str:
+        hang = re.match(r"[a-z-]+  +| +|", line)
+        indent = len(hang[0]) + 2 * line.startswith(" ") if hang else 0
+        whole_words = TextWrapper(width, "", " " * indent, break_long_words=False, break_on_hyphens=False)
+        return whole_words.fill(line)
+
+    width = shutil.get_terminal_size().columns
+    return "\n".join(map(fold, printable(text).split("\n")))
+
+
 def console() -> "Console":
     from rich.console import Console
 
@@ -80,4 +98,4 @@ def progress_display(record: Path) -> Iterator[Callable[[str], None]]:
         redirect_stderr=False,
     ):
         screen.show_cursor()  # or a killed run would leave the shell without one
-        yield lambda text: screen.print(Text(printable(text)), soft_wrap=True) if has_screen() else say(text)
+        yield lambda text: screen.print(Text(folded(text)), soft_wrap=True) if has_screen() else say(text)

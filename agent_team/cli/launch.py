@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from agent_team.cli.common import Gpus, find_repo, record_of, require_run, say
-from agent_team.cli.display import progress_display
+from agent_team.cli.display import folded, progress_display
 from agent_team.cli.room import go_to_room
 from agent_team.errors import EatError, UsageError
 from agent_team.home import EAT
@@ -166,7 +166,7 @@ def _launch(repo: "Repo", request: "Request", detach: bool, ready_fd: int | None
     if history.state.state == "failed":
         raise EatError(history.state.reason)
     # A detached run prints into the record, which agents can read.
-    say("\n" + describe(status_of(history, alive=False, with_heldout=ready_fd is None)))
+    say("\n" + folded(describe(status_of(history, alive=False, with_heldout=ready_fd is None))))
     if history.has_gain:
         say("\n`eat diff` shows the change, and `eat apply` brings it into your working tree.")
 

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from agent_team.cli.common import find_repo, record_of, require_run, say
+from agent_team.cli.display import folded
 from agent_team.units import some
 
 
@@ -20,7 +21,7 @@ def status(as_json: Annotated[bool, typer.Option("--json", help="For programs.")
     # On both sides of the reading: a run that starts or ends meanwhile was not interrupted.
     alive = is_alive(record_of(repo))
     found = status_of(require_run(repo), alive=alive or is_alive(record_of(repo)))
-    say(json.dumps(found.model_dump(), indent=2) if as_json else describe(found))
+    say(json.dumps(found.model_dump(), indent=2) if as_json else folded(describe(found)))
 
 
 def diff(options: Annotated[list[str] | None, typer.Argument(metavar="[GIT DIFF OPTIONS]")] = None) -> None:

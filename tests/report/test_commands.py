@@ -89,6 +89,7 @@ def test_a_real_run_is_watched_then_reported_and_exported(project, terminal, vis
 
     left = run.shows("exit 0")
     assert left.count("new best 6;") == 1 and "diagnosis: Nobody [bold]measured." in left and "░" not in left
+    assert max(map(len, left.splitlines())) <= 80
     assert "score     2 → 6" in watch.shows("exit 0")
     project.ended(piped)
     plain = (project.folder / "console.txt").read_text()

@@ -1,6 +1,9 @@
 """The decisions behind the page: comparisons, axes, and what is cut."""
 
+import json
 import re
+import shutil
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -65,6 +68,15 @@ def test_any_scores_give_a_page_with_every_dot_inside_its_chart(tmp_path, baseli
     places = [float(place) for place in re.findall(r' c[xy]="(.*?)%"', page)]
     assert len(places) == 4 * sum(score is not None for score in scores)
     assert all(0 <= place <= 100 for place in places)
+
+
+def test_a_stored_run_of_the_first_format_is_reported_without_its_repository(tmp_path):
+    stored = Path(__file__).parents[1] / "journal/version_1"
+    shutil.copy(stored / "journal.jsonl", tmp_path)
+    page = render_page([open_run(tmp_path)])
+    best = json.loads((stored / "status.json").read_text())["best_score"]
+    assert f"<dt>Best</dt><dd><b>{best:g}</b>" in page and "interrupted" in page
+    assert "The commits are not in a repository" in page
 
 
 def test_one_very_bad_candidate_does_not_flatten_the_curve(tmp_path):
