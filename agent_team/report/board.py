@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from rich.cells import cell_len
 from rich.text import Text
 
-from agent_team.agents.transcript import Entry, read_entries
+from agent_team.agents.transcript import UNSEEN, Entry, read_entries
 from agent_team.journal.progress import Progress
 from agent_team.report.agents import SUPERVISOR, by_rating, phases_of
 from agent_team.report.charts import Axis, with_solution
@@ -235,6 +235,8 @@ def _agent(run: Run, path: str, sees: Sequence[int]) -> _Doing:
         action = "has reported"
     elif call := next(reversed(running.values()), None):
         action = f"$ {call.action}" if call.tool == "Bash" else call.action
+    elif last and last.tool == UNSEEN:
+        action = "works; its calls are not seen"
     else:
         action = "starts" if not last else f"says: {last.text}" if last.kind == "text" else "thinks"
     # Its clock stands still while the run or the agent waits.
