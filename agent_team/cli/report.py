@@ -27,7 +27,7 @@ class Format(StrEnum):
 
 
 def report(
-    names: Annotated[list[str] | None, typer.Argument(metavar="[RUN]...", help=_RUN_HELP)] = None,
+    names: Annotated[list[str] | None, typer.Argument(metavar="RUN", help=_RUN_HELP)] = None,
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FILE", help="- is standard output.")
     ] = Path("eat-report.html"),
@@ -53,7 +53,7 @@ def report(
 
 
 def export(
-    name: Annotated[str | None, typer.Argument(metavar="[RUN]", help=_RUN_HELP)] = None,
+    name: Annotated[str | None, typer.Argument(metavar="RUN", help=_RUN_HELP)] = None,
     form: Annotated[
         Format, typer.Option("--format", help="The curve as json or csv, or all transcripts as atif.")
     ] = Format.json,
@@ -140,7 +140,7 @@ def _is_private(output: Path, runs: list["Run"]) -> bool:
 
 def _write(output: Path, pieces: Iterable[str]) -> None:
     content = (piece.encode(errors="replace") for piece in pieces)
-    if output == _STDOUT:
+    if output in (_STDOUT, Path("/dev/stdout")):
         sys.stdout.buffer.writelines(content)
         sys.stdout.flush()
         return
@@ -152,7 +152,7 @@ def _write(output: Path, pieces: Iterable[str]) -> None:
             file.writelines(content)
         if draft != target:
             draft.replace(target)
-            say(f"Wrote {output} ({target.stat().st_size / 1e6:.2f} MB).", error=True)
+            say(f"Wrote {output} ({max(target.stat().st_size / 1000, 1):,.0f} kB).", error=True)
     except OSError as error:
         raise EatError(f"Cannot write {output}: {error.strerror}.") from None
     finally:

@@ -41,6 +41,8 @@ class Run:
         self.curve: list[Point] = []
         self.results: dict[str, e.RoleResult] = {}
         self.use: defaultdict[str, ModelUse] = defaultdict(ModelUse)
+        self.default_agents: dict[str, str] = {}
+        """By path, the run's own at the time: a later launch may choose another."""
         self.leases: list[e.Leased] = []
         self.latest = 0.0
         """The time of the newest event."""
@@ -97,6 +99,8 @@ class Run:
                 self.use[opened.path].tokens.update(event.tokens)
             case e.RoleFinished(result=result):
                 self.results[result.path] = result
+            case e.SessionOpened():
+                self.default_agents[event.path] = self.history.launch.settings.agent.partition(",")[0]
             case e.Launched():
                 self.leases.clear()
             case e.Leased(held=True):

@@ -153,6 +153,21 @@ def test_a_real_nest_of_loops_is_reported_and_exported_whole(project, visit, har
     assert harbor_check(tmp_path / "all.json") == [2]
 
 
+@pytest.mark.heavy
+def test_each_kind_of_agent_is_exported_under_its_own_name(project, harbor_check, tmp_path):
+    project.create(agents={"plain": {"command": "echo Looked.", "cost_per_hour": 1}}).with_codex()
+    config = team("first second", second="**Agent:** plain")
+    project.plays(play(first=["echo 5 > src/a.txt; cat src/a.txt"])).team(config, "--agent=codex")
+    project.team(config, "--agent=claude", iterations=2)
+    project.eat("export", "--format=atif", "-o", tmp_path / "all.json")
+    inside = json.loads((tmp_path / "all.json").read_text())["subagent_trajectories"]
+    assert [one["agent"]["name"] for one in inside] == ["codex", "plain", "claude-code", "plain"]
+    (asked,) = [step for step in inside[0]["steps"] if "tool_calls" in step]
+    assert asked["observation"]["results"][0]["content"].strip() == "5"
+    assert inside[1]["steps"][-1]["message"] == "Looked."
+    assert harbor_check(tmp_path / "all.json") == [3]
+
+
 def test_watching_ends_with_its_reader_or_on_ctrl_c(project, terminal):
     Record(project.create().record).iteration(2).add(e.StateChanged(state="paused", reason="for lunch"))
     with locked(project.record):
