@@ -3,6 +3,7 @@
 set -euo pipefail
 logs=${LOG_DIR:-/logs/verifier}
 mkdir -p "$logs"
+bash "$(dirname "$0")/protected/eat/build.sh" || true
 # The scorer and its traffic come from protected/, so edits to the workspace's copies change nothing.
 python3 -I -S "$(dirname "$0")/protected/eat/score.py" | tee "$logs/eval.txt" || true
 score=$(sed -n 's/^SCORE: //p' "$logs/eval.txt" | tail -n 1)

@@ -8,7 +8,10 @@ import tempfile
 import time
 from pathlib import Path
 
-invent = runpy.run_path(str(Path(__file__).parent.parent / "traffic.py"))["invent"]
+# An argument names another source of traffic.
+invent = runpy.run_path(sys.argv[1] if sys.argv[1:] else str(Path(__file__).parent.parent / "traffic.py"))[
+    "invent"
+]
 
 
 def score(folder: Path) -> float:

@@ -1,0 +1,1 @@
+"""The simulated robot, its tasks and its frozen base policy."""

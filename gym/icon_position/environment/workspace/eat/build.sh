@@ -1,0 +1,2 @@
+#!/usr/bin/env bash
+exec .venv/bin/python -I -m compileall -q position

@@ -1,0 +1,72 @@
+"""Trains and tests with the candidate's encoding. It never imports the candidate, and shows it no data."""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import jax
+import numpy as np
+
+HERE = Path(__file__).resolve().parent
+sys.path.append(str(HERE.parent))  # last, so that nothing there can stand in for a library
+
+from icon.network import HEADS, LAYERS, WIDTH  # noqa: E402
+from icon.training import TESTED_ON, TRAINED_ON, Encoding, errors, train  # noqa: E402
+
+MOST_PARAMETERS, SECONDS = 5000, 60
+
+
+class Wrong(Exception):
+    pass
+
+
+def export(folder: Path, seed: int) -> None:
+    command = [sys.executable, "-I", "-B", HERE / "host.py", folder, str(seed)]
+    try:
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=SECONDS)
+    except subprocess.TimeoutExpired:
+        raise Wrong(f"Tracing the encoding took more than {SECONDS} seconds.") from None
+    if done.returncode or not (folder / "test").exists():
+        last = done.stderr.decode(errors="replace").splitlines()[-15:]
+        raise Wrong("\n  | ".join(["The encoding could not be traced:", *last]))
+
+
+def load(path: Path, examples: int) -> Encoding:
+    exported = jax.export.deserialize(bytearray(path.read_bytes()))
+    tokens = 2 * examples + 2
+    wanted = [(tokens, WIDTH), (LAYERS, HEADS, tokens, tokens)]
+    if (shapes := [output.shape for output in exported.out_avals]) != wanted:
+        raise Wrong(f"The offsets and the bias must have the shapes {wanted}, not {shapes}.")
+    return exported.call
+
+
+def score(seed: int) -> float:
+    with tempfile.TemporaryDirectory() as scratch:
+        export(folder := Path(scratch), seed)
+        parameters = np.load(folder / "parameters.npy")
+        short, long = load(folder / "train", TRAINED_ON), load(folder / "test", TESTED_ON)
+    if parameters.size > MOST_PARAMETERS:
+        raise Wrong(f"The encoding has {parameters.size} parameters, and may have {MOST_PARAMETERS}.")
+    key = jax.random.PRNGKey(seed)
+    if not all(np.isfinite(part).all() for encode in (short, long) for part in encode(parameters, key)):
+        raise Wrong("The encoding is not finite. To shut attention off, use a bias such as -1e9.")
+    by_count = errors(*train(parameters, short, seed), long, seed)
+    for count in range(1, TESTED_ON + 1):
+        print(f"{count:2} example(s): error {by_count[count]:.4f}{' (not scored)' * (count <= TRAINED_ON)}")
+    if not np.isfinite(error := by_count[TRAINED_ON + 1 :].mean()):
+        raise Wrong("The predictions are not finite.")
+    return 1 / error
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="eat/eval.sh")
+    parser.add_argument("--seed", type=int, default=0, help="of the weights and the problems")
+    try:
+        print(f"SCORE: {score(parser.parse_args().seed):.4f}")
+    except Wrong as fault:
+        print(f"{fault}\nSCORE: 0")
+
+
+main()

@@ -1,0 +1,1 @@
+"""A tiny in-context operator network and its problems."""

@@ -1,0 +1,4 @@
+editable: [engine/]
+protect: [model.py]
+min_gain: 3%
+eval_timeout: 10m
