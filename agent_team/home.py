@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 RECORD = "eat/log"
+JOURNAL = "journal.jsonl"  # in the record
 PACKAGE = Path(__file__).resolve().parent
 
 # A wheel has no repository around it, so it carries a copy of the root's layout inside the package.

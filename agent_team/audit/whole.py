@@ -11,9 +11,9 @@ from agent_team.audit.overlap.files import File, file_of, parse_paths, read_file
 from agent_team.audit.traces.room import is_under
 from agent_team.audit.traces.scan import Finding, TraceAudit, audit_traces, require_history
 from agent_team.errors import UsageError
-from agent_team.home import RECORD
+from agent_team.home import JOURNAL, RECORD
 from agent_team.journal.events import Data
-from agent_team.journal.journal import NAME, is_alive
+from agent_team.journal.lock import is_alive
 from agent_team.machine.git import SUBMODULE, SYMLINK, Entry, Repo
 from agent_team.referee.branch import BEST
 
@@ -72,7 +72,7 @@ def audit_run(repo: Repo, forbidden_list: str | None, env: Mapping[str, str]) ->
         clean=traces.clean and not findings and (not overlap or overlap.clean),
         run_id=history.run.run_id,
         running=is_alive(repo.root / RECORD),
-        journal_sha256=hash_source(repo.root / RECORD / NAME),
+        journal_sha256=hash_source(repo.root / RECORD / JOURNAL),
         epochs=history.epoch,
         baseline_commit=baseline,
         best_commit=best,

@@ -14,6 +14,7 @@ from agent_team.units import printable
 if TYPE_CHECKING:
     from agent_team.journal.history import History
     from agent_team.machine.git import Repo
+    from agent_team.report.summary import Summary
 
 Gpus = Annotated[str | None, typer.Option(metavar="LIST", help="The GPUs to use, such as 0,1 or 0-3.")]
 
@@ -61,3 +62,16 @@ def require_run(repo: "Repo", *, measured: bool = False) -> "History":
     if measured and not history.epoch:
         raise EatError("The run has no starting score yet. See `eat status`.")
     return history
+
+
+def require_summary(repo: "Repo") -> "Summary":
+    from agent_team.journal.lock import is_alive
+    from agent_team.report.summary import keep_summary, quick_summary, stamp, summarise
+
+    record = record_of(repo)
+    if summary := quick_summary(record):
+        return summary
+    # On both sides of the reading: a run that starts or ends meanwhile was not interrupted.
+    alive, read_at = is_alive(record), stamp(record)
+    history = require_run(repo)
+    return summarise(history) if alive or is_alive(record) else keep_summary(record, history, read_at)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from agent_team.cli.common import agent_socket, find_repo, record_of, require_run, say
+from agent_team.cli.common import agent_socket, find_repo, record_of, require_summary, say
 from agent_team.errors import EatError, UsageError
 
 Text = Annotated[list[str], typer.Argument(metavar="TEXT", help="The text; - reads it from standard input.")]
@@ -28,7 +28,7 @@ def stop(
     wait: Annotated[bool, typer.Option("--wait", help="Return only when the run has ended.")] = False,
 ) -> None:
     """End the run: agents get a last turn, and their work is judged."""
-    from agent_team.journal.journal import is_alive
+    from agent_team.journal.lock import is_alive
     from agent_team.run.operator import tell_run
 
     record = record_of(find_repo())
@@ -47,7 +47,7 @@ def note(words: Text) -> None:
     from agent_team.journal.notes import add_note
 
     repo = find_repo()
-    require_run(repo)
+    require_summary(repo)
     add_note(record_of(repo), _text(words))
     say("Noted. Running agents see it at their next tool call, and the supervisor at its next turn.")
 

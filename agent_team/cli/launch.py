@@ -118,7 +118,7 @@ def resume(
     budget: Budget = None, iterations: Iterations = None, detach: Detach = False, ready_fd: ReadyFd = None
 ) -> None:
     """Go on after a pause, a stop or a crash. --budget and --iterations are new totals."""
-    from agent_team.journal.journal import is_alive
+    from agent_team.journal.lock import is_alive
     from agent_team.run.operator import tell_run
     from agent_team.run.settings import Request
 
@@ -136,13 +136,15 @@ def resume(
 
 
 def _launch(repo: "Repo", request: "Request", detach: bool, ready_fd: int | None) -> None:
-    from agent_team.journal.journal import read_history, require_idle
+    from agent_team.journal.journal import read_history
+    from agent_team.journal.lock import require_idle
 
     require_idle(record_of(repo))  # before the slow imports
     if not request.new:
         go_to_room(repo, read_history(record_of(repo)))
     from agent_team.report.progress import progress_line
     from agent_team.report.status import describe, status_of
+    from agent_team.report.summary import keep_summary, stamp, summarise
     from agent_team.run.plan import plan_launch
     from agent_team.run.run import launch
 
@@ -162,7 +164,8 @@ def _launch(repo: "Repo", request: "Request", detach: bool, ready_fd: int | None
             if line := progress_line(event, history):
                 tell(line)
 
-        history = launch(plan, show, tell, ready)
+        history = launch(plan, show, tell, ready, summarise)
+    keep_summary(record_of(repo), history, stamp(record_of(repo)))
     if history.state.state == "failed":
         raise EatError(history.state.reason)
     # A detached run prints into the record, which agents can read.
@@ -173,7 +176,7 @@ def _launch(repo: "Repo", request: "Request", detach: bool, ready_fd: int | None
 
 def _detach(record: Path) -> None:
     """Start this same command in a session of its own, and follow it until the starting score is known."""
-    from agent_team.journal.journal import make_record
+    from agent_team.journal.lock import make_record
     from agent_team.run.folders import CONSOLE_LOG
 
     make_record(record)

@@ -66,7 +66,7 @@ def verify(
     """Measure the best against the baseline afresh, and give the gain with its interval."""
     import asyncio
 
-    from agent_team.journal.journal import is_alive
+    from agent_team.journal.lock import is_alive
     from agent_team.report.status import describe_gain, gain_of
     from agent_team.run import offline
     from agent_team.run.ground import survey

@@ -114,11 +114,11 @@ def _is_stream(output: Path) -> bool:
 
 
 def _check_file(output: Path, runs: list["Run"]) -> None:
-    from agent_team.journal.journal import NAME
+    from agent_team.home import JOURNAL
 
     if output != _STDOUT and output.is_dir():
         raise UsageError(f"{output} is a folder. Give -o the name of a file.")
-    if output.resolve().name in (NAME, "transcript.jsonl", "lock") and _in_record(output, runs):
+    if output.resolve().name in (JOURNAL, "transcript.jsonl", "lock") and _in_record(output, runs):
         raise UsageError(f"{output} is part of the run's record. Give -o another name.")
 
 

@@ -7,21 +7,15 @@ from typing import Annotated
 
 import typer
 
-from agent_team.cli.common import find_repo, record_of, require_run, say
+from agent_team.cli.common import find_repo, require_run, require_summary, say
 from agent_team.cli.display import folded
 from agent_team.units import some
 
 
 def status(as_json: Annotated[bool, typer.Option("--json", help="For programs.")] = False) -> None:
     """Show where the run stands."""
-    from agent_team.journal.journal import is_alive
-    from agent_team.report.status import describe, status_of
-
-    repo = find_repo()
-    # On both sides of the reading: a run that starts or ends meanwhile was not interrupted.
-    alive = is_alive(record_of(repo))
-    found = status_of(require_run(repo), alive=alive or is_alive(record_of(repo)))
-    say(json.dumps(found.model_dump(), indent=2) if as_json else folded(describe(found)))
+    summary = require_summary(find_repo())
+    say(json.dumps(summary["status"], indent=2) if as_json else folded(summary["text"]))
 
 
 def diff(options: Annotated[list[str] | None, typer.Argument(metavar="[GIT DIFF OPTIONS]")] = None) -> None:

@@ -1,23 +1,20 @@
-"""The journal file: reading it, appending to it, and the lock that says a run is alive."""
+"""The journal file: reading it, and appending to it."""
 
-import fcntl
+import io
 import json
 import os
-import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
 from agent_team.errors import EatError
+from agent_team.home import JOURNAL
 from agent_team.journal.events import FORMAT, AnyEvent, Warned
 from agent_team.journal.history import History
-from agent_team.machine.room import this_room
 
-NAME = "journal.jsonl"
-_LOCK = "lock"
 _PROSE = frozenset({"text", "detail", "reason", "failure", "reflection", "slowest", "failing"})
 
 
@@ -26,40 +23,51 @@ def _adapter() -> TypeAdapter[AnyEvent]:
     return TypeAdapter(AnyEvent)
 
 
-def _parse(file: Path) -> tuple[list[AnyEvent], int]:
-    """The events, and how many bytes they take. A last line that a crash tore is left out."""
-    return parse_lines(file.read_bytes() if file.exists() else b"", file)
-
-
 def parse_lines(content: bytes, file: Path, first: int = 1) -> tuple[list[AnyEvent], int]:
-    """The same for the part of `file` that begins with line number `first`."""
-    *lines, _unfinished = content.split(b"\n")
-    events, length = [], 0
+    """The events in the part of `file` that begins with line number `first`, and how many bytes they take."""
+    found = list(_parsed(io.BytesIO(content), file, first))
+    return [event for event, _ in found], sum(length for _, length in found)
+
+
+def _parsed(lines: Iterator[bytes], file: Path, first: int = 1) -> Iterator[tuple[AnyEvent, int]]:
+    """Each event, with its length. A last line that a crash tore is left out."""
     for number, line in enumerate(lines, first):
+        if not line.endswith(b"\n"):
+            return
         try:
-            data = json.loads(line)
-            if number == 1 and isinstance(data, dict) and data.get("format", FORMAT) > FORMAT:
-                raise EatError(
-                    f"{file} has format {data['format']}, and this EAT reads up to {FORMAT}. Upgrade EAT."
-                )
-            events.append(_adapter().validate_python(data))
+            event = _event(line, file, number)
         except (ValueError, TypeError) as error:
-            if number == first + len(lines) - 1 and not isinstance(error, ValidationError):
-                break
+            if not isinstance(error, ValidationError) and not next(lines, b"").endswith(b"\n"):
+                return
             raise EatError(
                 f"{file}, line {number}, is damaged or from a newer EAT. "
                 "Restore the line, upgrade EAT, or start over with `eat run --new`."
             ) from None
-        length += len(line) + 1
-    return events, length
+        yield event, len(line)
+
+
+def _event(line: bytes, file: Path, number: int) -> AnyEvent:
+    if number > 1:
+        with suppress(ValidationError):  # it is three times as fast, but refuses a lone surrogate in a path
+            return _adapter().validate_json(line)
+    data = json.loads(line)
+    if number == 1 and isinstance(data, dict) and data.get("format", FORMAT) > FORMAT:
+        raise EatError(f"{file} has format {data['format']}, and this EAT reads up to {FORMAT}. Upgrade EAT.")
+    return _adapter().validate_python(data)
+
+
+def _read(record: Path) -> Iterator[tuple[AnyEvent, int]]:
+    if (record / JOURNAL).exists():
+        with (record / JOURNAL).open("rb") as lines:
+            yield from _parsed(lines, record / JOURNAL)
 
 
 def read_events(record: Path) -> list[AnyEvent]:
-    return _parse(record / NAME)[0]
+    return [event for event, _ in _read(record)]
 
 
 def read_history(record: Path) -> History:
-    return History.of(read_events(record))
+    return History.of(event for event, _ in _read(record))
 
 
 def _redacted(value: object, redact: Callable[[str], str], prose: bool = False) -> object:
@@ -78,9 +86,11 @@ class Journal:
         self.redact = redact
         self.listeners: list[Callable[[AnyEvent], None]] = []
         self._warned: set[str] = set()
-        events, self._length = _parse(record / NAME)
-        self.history = History.of(events)
-        self._fd = os.open(record / NAME, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
+        self.history, self._length = History(), 0
+        for event, length in _read(record):
+            self.history.apply(event)
+            self._length += length
+        self._fd = os.open(record / JOURNAL, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
         os.ftruncate(self._fd, self._length)
         folder = os.open(record, os.O_RDONLY)
         os.fsync(folder)
@@ -114,61 +124,3 @@ class Journal:
 
     def close(self) -> None:
         os.close(self._fd)
-
-
-def make_record(record: Path) -> None:
-    record.mkdir(parents=True, exist_ok=True)
-    (record / ".gitignore").write_bytes(b"*\n")
-
-
-def require_idle(record: Path) -> None:
-    if is_alive(record):
-        raise _busy(record)
-
-
-def lock_holder(record: Path) -> str:
-    """Who owns the record, in words; empty if nobody does."""
-    return (record / _LOCK).read_text(errors="replace").strip() if is_alive(record) else ""
-
-
-def _busy(record: Path) -> EatError:
-    holder = lock_holder(record)
-    return EatError(
-        f"A run is already going in this repository ({holder}). See `eat status`, or end it with `eat stop`."
-    )
-
-
-@contextmanager
-def locked(record: Path) -> Iterator[None]:
-    """Own the record. The kernel drops the lock when the process dies, however it dies."""
-    make_record(record)
-    with (record / _LOCK).open("a+") as file:
-        # `is_alive` holds the lock for an instant, so one refusal proves nothing.
-        for _ in range(10):
-            if _try_lock(file.fileno(), fcntl.LOCK_EX):
-                break
-            time.sleep(0.02)
-        else:
-            raise _busy(record)
-        file.truncate(0)
-        since = time.strftime("%Y-%m-%d %H:%M")
-        # A room numbers its processes apart, so its pid would name a stranger outside.
-        who = f"the clean room {room.sockets}" if (room := this_room()) else f"pid {os.getpid()}"
-        print(f"{who} on {os.uname().nodename}, since {since}", file=file, flush=True)
-        yield
-
-
-def is_alive(record: Path) -> bool:
-    try:
-        with (record / _LOCK).open() as file:
-            return not _try_lock(file.fileno(), fcntl.LOCK_SH)
-    except FileNotFoundError:
-        return False
-
-
-def _try_lock(fd: int, kind: int) -> bool:
-    try:
-        fcntl.flock(fd, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

@@ -1,8 +1,9 @@
 """What has been spent, by path, and whether one more request fits."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 from agent_team.journal.events import Charged, RequestClosed, RequestOpened
@@ -23,9 +24,10 @@ class Share:
     """An inner share stretches to this many requests, so that dear requests can't starve it."""
 
 
-def prefixes(path: str) -> Iterator[str]:
+@lru_cache(maxsize=256)
+def prefixes(path: str) -> tuple[str, ...]:
     parts = path.split("/")
-    return ("/".join(parts[:length]) for length in range(len(parts) + 1))
+    return tuple("/".join(parts[:length]) for length in range(len(parts) + 1))
 
 
 class Ledger:
@@ -39,13 +41,13 @@ class Ledger:
         self.session_totals: dict[str, float] = {}
         self._spent: defaultdict[str, float] = defaultdict(float)
         self._dearest: defaultdict[str, float] = defaultdict(float)
-        self._in_flight: Counter[str] = Counter()
+        self._in_flight: defaultdict[str, int] = defaultdict(int)
 
     def apply(self, event: RequestOpened | RequestClosed | Charged) -> None:
         if isinstance(event, RequestOpened):
             self.requests = max(self.requests, event.id)
             self.open[event.id] = event
-            self._in_flight.update(prefixes(event.path))
+            self._fly(event.path, 1)
         elif isinstance(event, Charged):
             self._book(event.path, event.usd)
             if event.source == "eval":
@@ -58,7 +60,7 @@ class Ledger:
             else:
                 self.session_totals[event.session] = event.session_total_usd
         elif opened := self.open.pop(event.id, None):
-            self._in_flight.subtract(prefixes(opened.path))
+            self._fly(opened.path, -1)
             self._book(opened.path, event.usd)
             if event.estimate:
                 self.estimated_usd += event.usd
@@ -107,6 +109,10 @@ class Ledger:
                 answer = "wait"
         # Until one request has a price, nothing says how many would fit at once.
         return "wait" if self.open and "" not in self._dearest else answer
+
+    def _fly(self, path: str, requests: int) -> None:
+        for prefix in prefixes(path):
+            self._in_flight[prefix] += requests
 
     def _priced(self, path: str, usd: float) -> None:
         for prefix in prefixes(path):

@@ -1,8 +1,8 @@
 """The task's own scripts around a team: pre_team.sh, snapshot.sh and done.sh."""
 
 from agent_team.agents.claude_login import users_own_work
+from agent_team.home import JOURNAL
 from agent_team.journal.events import HookRan
-from agent_team.journal.journal import NAME as JOURNAL
 from agent_team.loop.protocols import Context
 from agent_team.machine.files import write_whole
 from agent_team.machine.gpus import showing_only

@@ -1,11 +1,12 @@
 """What outlives a team: LEARNINGS.md and the artifacts."""
 
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from agent_team.errors import UsageError
-from agent_team.machine.files import append, read_text, remove, walk
+from agent_team.machine.files import append, clean_text, read_text, remove, walk
 
 MAX_LEARNING_CHARACTERS = 20_000
 _HEADING = "# Learnings\n\nWhat worked, what failed and why. Add with `eat learn`; nothing here is removed.\n"
@@ -19,6 +20,8 @@ class Memory:
         self.artifacts.mkdir(parents=True, exist_ok=True)
         self._known: dict[str, None] = {}
         self._stamp: tuple[int, int] | None = None
+        self._checked = b""
+        """The whole lines that the file began with at the last look."""
         if not self.learnings.exists():
             append(self.learnings, _HEADING)
         self.keep()
@@ -42,11 +45,20 @@ class Memory:
         if self._stamp == (about.st_size, about.st_ctime_ns):
             return
         self._stamp = (about.st_size, about.st_ctime_ns)
-        _scrub(self.learnings, self._redact)
-        now = dict.fromkeys(line for line in read_text(self.learnings).splitlines() if line.strip())
-        if lost := [line for line in self._known if line not in now]:
+        content = self.learnings.read_bytes()
+        added = content.removeprefix(self._checked).decode(errors="surrogateescape")
+        only_added = (
+            bool(self._checked) and content.startswith(self._checked) and self._redact(added) == added
+        )
+        if not only_added:
+            _scrub(self.learnings, self._redact)
+        text = clean_text(content[len(self._checked) :]) if only_added else read_text(self.learnings)
+        now = dict.fromkeys(line for line in text.splitlines() if line.strip())
+        if not only_added and (lost := [line for line in self._known if line not in now]):
             append(self.learnings, "\n" + "\n".join(lost) + "\n")
         self._known |= now
+        # An unfinished last line may yet be overwritten, or grow into a secret.
+        self._checked = content if content.endswith(b"\n") and content == self.learnings.read_bytes() else b""
 
     def recent(self, most: int) -> str:
         self.keep()
@@ -66,12 +78,20 @@ class Memory:
         (folder / self.artifacts.name).symlink_to(self.artifacts)
         return folder
 
-    def scrub_artifacts(self, since: float) -> None:
-        for _, entry in walk(self.artifacts):
-            with suppress(OSError):
-                about = entry.stat(follow_symlinks=False)
-                if entry.is_file(follow_symlinks=False) and about.st_ctime >= since and about.st_size < 2**24:
-                    _scrub(Path(entry.path), self._redact)
+    def scrub_artifacts(self, since: float, n: str | None = None) -> None:
+        """Blank the secrets in new files. With `n`, the folders of other iterations are passed over."""
+        with suppress(OSError):
+            for top in list(os.scandir(self.artifacts)):
+                if n is None or top.name == f"iter_{n}" or not top.name.startswith("iter_"):
+                    below = walk(Path(top.path)) if top.is_dir(follow_symlinks=False) else [("", top)]
+                    for _, entry in below:
+                        self._scrub_if_new(entry, since)
+
+    def _scrub_if_new(self, entry: os.DirEntry[str], since: float) -> None:
+        with suppress(OSError):
+            about = entry.stat(follow_symlinks=False)
+            if entry.is_file(follow_symlinks=False) and about.st_ctime >= since and about.st_size < 2**24:
+                _scrub(Path(entry.path), self._redact)
 
 
 def _scrub(file: Path, redact: Callable[[str], str]) -> None:

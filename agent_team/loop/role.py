@@ -149,7 +149,7 @@ class RoleWorker:
         )
 
         def save() -> RoleResult:
-            context.engine.memory.scrub_artifacts(since)
+            context.engine.memory.scrub_artifacts(since, context.path.partition("/")[0])
             collected = boundary.collect()
             commit = context.start
             if collected.changed:

@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from agent_team.errors import EatError, UsageError
-from agent_team.home import RECORD
+from agent_team.home import JOURNAL, RECORD
 from agent_team.journal import events as e
 from agent_team.journal.history import History
-from agent_team.journal.journal import NAME, is_alive, parse_lines
+from agent_team.journal.journal import parse_lines
+from agent_team.journal.lock import is_alive
 from agent_team.machine.git import Repo
 from agent_team.report.curve import Point, point_after
 from agent_team.report.status import Status, status_of
@@ -51,7 +52,7 @@ class Run:
         """The events that are new since the last call. Each is applied just before it is given."""
         alive = is_alive(self.record)
         content = b""
-        with suppress(FileNotFoundError), (self.record / NAME).open("rb") as file:
+        with suppress(FileNotFoundError), (self.record / JOURNAL).open("rb") as file:
             first_line = file.readline()
             if first_line != self._first_line or os.fstat(file.fileno()).st_size < self._offset:
                 self._start_over(first_line)  # `eat run --new` has put another run here
@@ -59,7 +60,7 @@ class Run:
             content = file.read()
         # On both sides of the reading: a run that starts or ends meanwhile was not interrupted.
         self.alive = alive or is_alive(self.record)
-        events, length = parse_lines(content, self.record / NAME, self._lines + 1)
+        events, length = parse_lines(content, self.record / JOURNAL, self._lines + 1)
         self._offset, self._lines = self._offset + length, self._lines + len(events)
         for event in events:
             self._apply(event)
@@ -115,22 +116,22 @@ class Run:
 
 def archived(record: Path) -> list[Path]:
     """The records that `--new` has moved aside, the oldest first."""
-    journals = sorted((record / "archive").glob(f"*/{NAME}"), key=lambda journal: journal.stat().st_mtime)
+    journals = sorted((record / "archive").glob(f"*/{JOURNAL}"), key=lambda journal: journal.stat().st_mtime)
     return [journal.parent for journal in journals]
 
 
 def find_record(name: str, here: Path | None) -> Path:
     """What a user means by a repository, a record, a journal, or the id of a run in the record `here`."""
     path = Path(name).expanduser()
-    places = [path / RECORD, path, *([path.parent] if path.name == NAME else [])]
+    places = [path / RECORD, path, *([path.parent] if path.name == JOURNAL else [])]
     known = {record.name: record for record in archived(here)} if here else {}
-    if found := next((place for place in places if (place / NAME).is_file()), known.get(name)):
+    if found := next((place for place in places if (place / JOURNAL).is_file()), known.get(name)):
         return found.resolve()
     if here and (history := Run(here).catch_up().history).launches and history.run.run_id == name:
         return here
     choices = f" Archived here: {some(known, 20)}." if known else ""
     raise UsageError(
-        f"There is no run at {name!r}. Name a repository, a folder that holds {NAME}, or a run's id.{choices}"
+        f"There is no run at {name!r}. Name a repository, a folder that holds {JOURNAL}, or a run's id.{choices}"
     )
 
 

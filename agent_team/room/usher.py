@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from agent_team.home import RECORD
-from agent_team.journal.journal import lock_holder
+from agent_team.journal.lock import lock_holder
 from agent_team.machine.gpus import list_gpus
 from agent_team.machine.room import Room, this_room
 from agent_team.room.relay import relay

@@ -6,8 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from agent_team.errors import EatError
+from agent_team.home import JOURNAL
 from agent_team.journal.history import History
-from agent_team.journal.journal import NAME, read_history
+from agent_team.journal.journal import read_history
 from agent_team.machine.files import remove
 from agent_team.machine.git import Repo
 from agent_team.referee.branch import BEST
@@ -39,11 +40,11 @@ def archive(repo: Repo, record: Path) -> list[str]:
             notices.append(f"The archived run's unfinished work stays in the worktrees at {old.launch.work}.")
     if best := repo.resolve(BEST):
         repo.set_ref(f"refs/heads/eat/archive/{name}", best)
-    if (record / NAME).exists():
+    if (record / JOURNAL).exists():
         target = record / "archive" / name
         target.mkdir(parents=True, exist_ok=True)
         # The journal goes last, so that a crash half way leaves a run that `--new` finds again.
-        for entry in sorted(record.iterdir(), key=lambda entry: entry.name == NAME):
+        for entry in sorted(record.iterdir(), key=lambda entry: entry.name == JOURNAL):
             if entry.name not in _STAY:
                 entry.rename(target / entry.name)
         notices.append(f"The earlier run is archived in eat/log/archive/{name}/.")

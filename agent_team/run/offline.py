@@ -10,8 +10,9 @@ from agent_team.errors import EatError
 from agent_team.home import RECORD
 from agent_team.journal.events import Charged
 from agent_team.journal.history import History
-from agent_team.journal.journal import Journal, locked, read_history
+from agent_team.journal.journal import Journal, read_history
 from agent_team.journal.ledger import Share
+from agent_team.journal.lock import locked
 from agent_team.loop.control import Control
 from agent_team.machine.clock import Clock
 from agent_team.machine.files import remove

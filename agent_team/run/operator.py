@@ -4,22 +4,29 @@ import json
 import socket
 import time
 from collections.abc import Generator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from agent_team.errors import EatError
+from agent_team.journal.lock import is_alive, lock_holder
+from agent_team.machine.files import read_text, write_whole
 
 OPERATOR_SOCKET = "operator.sock"
 _STARTING_SECONDS = 30
+_ADDRESS = ".socket"
 
 
 class Unreachable(EatError):
     pass
 
 
-def ask(path: Path, request: dict[str, Any]) -> Generator[dict[str, Any], None, None]:
+def ask(
+    path: Path, request: dict[str, Any], timeout: float | None = None
+) -> Generator[dict[str, Any], None, None]:
     """The harness's answers. The request stands until the iterator is closed."""
     with socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(timeout)
         try:
             connection.connect(str(path))
             connection.sendall(json.dumps(request).encode() + b"\n")
@@ -36,21 +43,28 @@ def ask(path: Path, request: dict[str, Any]) -> Generator[dict[str, Any], None, 
     raise Unreachable("The harness ended before it answered.")
 
 
+def publish_address(record: Path, path: Path) -> None:
+    """Leave the socket's path in the record, so that nobody has to read a long journal for it."""
+    write_whole(record / _ADDRESS, str(path))
+
+
+def ask_run(record: Path, request: dict[str, Any], timeout: float | None = None) -> dict[str, Any] | None:
+    """One try. None if no harness answers."""
+    with suppress(Unreachable, TimeoutError):
+        return next(ask(Path(read_text(record / _ADDRESS)), request, timeout))
+    return None
+
+
 def tell_run(record: Path, request: dict[str, Any]) -> dict[str, Any] | None:
     """The answer of the run that is alive in `record`; None if none is."""
-    from agent_team.journal.journal import is_alive, read_history
-
     deadline = time.monotonic() + _STARTING_SECONDS
     while is_alive(record):
-        history = read_history(record)
-        path = Path(history.launch.sockets, OPERATOR_SOCKET) if history.launches else None
-        try:
-            if path:
-                return next(ask(path, request))
-        except Unreachable:
-            pass
+        if answer := ask_run(record, request):
+            return answer
         if time.monotonic() > deadline:
-            where = f" It was launched on {history.launch.host}; run this there." if history.launches else ""
-            raise Unreachable(f"Something holds {record}, but no run answers.{where}")
+            raise Unreachable(
+                f"Something holds {record} ({lock_holder(record)}), but no run answers. "
+                "If that is on another machine, run this there."
+            )
         time.sleep(0.2)  # it is still starting, or just ending
     return None

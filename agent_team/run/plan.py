@@ -8,7 +8,8 @@ from agent_team.errors import EatError, UsageError
 from agent_team.home import RECORD
 from agent_team.journal.events import Settings
 from agent_team.journal.history import History
-from agent_team.journal.journal import read_history, require_idle
+from agent_team.journal.journal import read_history
+from agent_team.journal.lock import require_idle
 from agent_team.loop.protocols import Strategy
 from agent_team.machine.git import Repo
 from agent_team.machine.room import Room

@@ -14,8 +14,9 @@ from agent_team.agents.roster import Roster
 from agent_team.errors import EatError
 from agent_team.journal import events as e
 from agent_team.journal.history import History
-from agent_team.journal.journal import Journal, locked
+from agent_team.journal.journal import Journal
 from agent_team.journal.ledger import Share
+from agent_team.journal.lock import locked
 from agent_team.journal.notes import Notes
 from agent_team.loop.control import Control
 from agent_team.loop.loop import STOPPED, run_loop
@@ -34,7 +35,7 @@ from agent_team.referee.station import Lab
 from agent_team.referee.verify import verify
 from agent_team.run.folders import archive, tidy
 from agent_team.run.ground import open_lab
-from agent_team.run.operator import OPERATOR_SOCKET
+from agent_team.run.operator import OPERATOR_SOCKET, publish_address
 from agent_team.run.plan import Plan
 from agent_team.run.record import Record
 from agent_team.run.settings import agent_names
@@ -42,9 +43,17 @@ from agent_team.run.unbooked import book_owed
 from agent_team.run.watchers import EvalWatch, Lookout, Notifier
 
 Observer = Callable[[e.AnyEvent, History], None]
+Summarise = Callable[[History], Message]
+"""The answer to `eat status`."""
 
 
-def launch(plan: Plan, observer: Observer, say: Callable[[str], None], ready: Callable[[], None]) -> History:
+def launch(
+    plan: Plan,
+    observer: Observer,
+    say: Callable[[str], None],
+    ready: Callable[[], None],
+    summarise: Summarise,
+) -> History:
     """Run until the run ends. `ready` is called once the starting score is known."""
     ground = plan.ground
     with locked(ground.record), Clock() as clock:
@@ -54,14 +63,17 @@ def launch(plan: Plan, observer: Observer, say: Callable[[str], None], ready: Ca
             if not journal.history.launches:
                 journal.append(e.RunStarted(run_id=f"{time.strftime('%y%m%d')}-{uuid.uuid4().hex[:6]}"))
             journal.listeners.append(lambda event: observer(event, journal.history))
-            run = _Run(plan, journal, clock, ready)
+            run = _Run(plan, journal, clock, ready, summarise)
             asyncio.run(run.main())
             tidy(run.work, journal.history, run.processes.in_use)
             return journal.history
 
 
 class _Run:
-    def __init__(self, plan: Plan, journal: Journal, clock: Clock, ready: Callable[[], None]) -> None:
+    def __init__(
+        self, plan: Plan, journal: Journal, clock: Clock, ready: Callable[[], None], summarise: Summarise
+    ) -> None:
+        self._summarise = summarise
         self._plan, self._journal, self._history, self._ready = plan, journal, journal.history, ready
         self._control = Control(journal, clock)
         self.processes = Processes(self._history.run.run_id, clock, plan.ground.task.config.grace)
@@ -96,6 +108,7 @@ class _Run:
                 if signum != signal.SIGHUP or signal.getsignal(signum) != signal.SIG_IGN:  # nohup
                     asyncio.get_running_loop().add_signal_handler(signum, self._on_signal, signum)
             self._announce_launch(lab)
+            publish_address(ground.record, lab.site.places.sockets / OPERATOR_SOCKET)
             end = await self._ending()
             for closing_event in self._history.ledger.unsettled():
                 journal.append(closing_event)
@@ -161,6 +174,7 @@ class _Run:
             self._looping = True
             self._ready()
             reason = await run_loop(engine, self._plan.strategy)
+            await asyncio.to_thread(engine.memory.scrub_artifacts, self._history.launch.at)
             await self._conclude(lab)
             return reason
         finally:
@@ -197,6 +211,9 @@ class _Run:
 
     async def _answer(self, request: Message, send: Callable[[Message], None]) -> None:
         match request["ask"]:
+            case "status":
+                send(self._summarise(self._history))
+                return
             case "pause":
                 self._control.set_paused("operator", "paused by `eat pause`; `eat resume` goes on")
             case "resume":

@@ -10,9 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent_team.errors import EatError
+from agent_team.home import JOURNAL
 from agent_team.journal import events as e
 from agent_team.journal.history import History
-from agent_team.journal.journal import NAME, Journal, read_history
+from agent_team.journal.journal import Journal, read_history
 from agent_team.report.status import status_of
 from tests.support.histories import run_of
 
@@ -49,10 +50,10 @@ def test_a_journal_cut_at_any_byte_opens_as_its_whole_lines_and_can_go_on(run, f
         folder = Path(name)
         live = write(folder, events)
         assert status_of(read_history(folder), alive=True) == status_of(live, alive=True)
-        data = (folder / NAME).read_bytes()
+        data = (folder / JOURNAL).read_bytes()
         first = len(b"".join(data.splitlines(keepends=True)[:2]))
         kept = data[: first + int(fraction * (len(data) - first))]
-        (folder / NAME).write_bytes(kept)
+        (folder / JOURNAL).write_bytes(kept)
         expected = status_of(History.of(events[: kept.count(b"\n")]), alive=False)
         assert status_of(read_history(folder), alive=False) == expected
         write(folder, [e.Noted(text="after the crash")])
@@ -63,15 +64,15 @@ def test_a_journal_cut_at_any_byte_opens_as_its_whole_lines_and_can_go_on(run, f
 
 def test_a_newer_format_is_refused_and_left_alone(tmp_path):
     text = json.dumps({"type": "run_began", "format": 2}) + '\n{"torn'
-    (tmp_path / NAME).write_text(text)
+    (tmp_path / JOURNAL).write_text(text)
     with pytest.raises(EatError, match=r"format 2.*Upgrade EAT"):
         Journal(tmp_path)
-    assert (tmp_path / NAME).read_text() == text
+    assert (tmp_path / JOURNAL).read_text() == text
 
 
 def test_damage_before_the_last_line_is_named_not_skipped(tmp_path):
     write(tmp_path, run_of([(2, "", {"a": [1]})]))
-    lines = (tmp_path / NAME).read_text().splitlines(keepends=True)
-    (tmp_path / NAME).write_text("".join([*lines[:4], "\0\0\0\n", *lines[5:]]))
+    lines = (tmp_path / JOURNAL).read_text().splitlines(keepends=True)
+    (tmp_path / JOURNAL).write_text("".join([*lines[:4], "\0\0\0\n", *lines[5:]]))
     with pytest.raises(EatError, match="line 5"):
         read_history(tmp_path)

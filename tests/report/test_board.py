@@ -6,7 +6,7 @@ import pytest
 from rich.cells import cell_len
 
 from agent_team.journal import events as e
-from agent_team.journal.journal import locked
+from agent_team.journal.lock import locked
 from agent_team.report.board import board
 from agent_team.report.run import Run, open_run
 from tests.support.records import MARKUP, Record, call, result

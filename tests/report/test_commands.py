@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from agent_team.journal import events as e
-from agent_team.journal.journal import is_alive, locked
+from agent_team.journal.lock import is_alive, locked
 from agent_team.rehearsal.server import Call, Reply, bash, in_turn
 from tests.support.project import EAT, wait_for
 from tests.support.records import Record

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agent_team.errors import EatError, UsageError
-from agent_team.home import RECORD
+from agent_team.home import JOURNAL, RECORD
 from agent_team.journal.history import History
-from agent_team.journal.journal import NAME, read_history
+from agent_team.journal.journal import read_history
 from agent_team.machine.git import GitError, Repo
 from agent_team.strategies.ensemble.library import guidance_folder
 from agent_team.task.guidance import Files, read_committed, read_folder
@@ -66,7 +66,7 @@ def _earlier_run(repo: Repo, setting: str, given: str) -> tuple[Path, History]:
     path, own = repo.root / Path(given).expanduser(), repo.root / RECORD
     try:
         for record in (path, path / RECORD, own / "archive" / given, own):
-            if not (record / NAME).is_file():
+            if not (record / JOURNAL).is_file():
                 continue
             history = read_history(record)
             if history.epoch and (record is not own or history.run.run_id == given):

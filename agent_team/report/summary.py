@@ -1,0 +1,56 @@
+"""The answer of `eat status`, without reading a long journal: from the live harness, or as it was last kept."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from agent_team.home import JOURNAL
+from agent_team.journal.lock import is_alive
+from agent_team.machine.files import write_whole
+from agent_team.run.operator import ask_run
+
+if TYPE_CHECKING:
+    from agent_team.journal.history import History
+
+_KEPT = ".status.json"
+_PATIENCE = 3
+
+Summary = dict[str, Any]
+"""`status` as data, and `text`."""
+
+
+def summarise(history: "History", *, alive: bool = True) -> Summary:
+    from agent_team.report.status import describe, status_of
+
+    status = status_of(history, alive=alive)
+    return {"status": status.model_dump(), "text": describe(status)}
+
+
+def quick_summary(record: Path) -> Summary | None:
+    if is_alive(record):
+        return ask_run(record, {"ask": "status"}, _PATIENCE)
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        kept = json.loads((record / _KEPT).read_bytes())
+        if kept["stamp"] == stamp(record):
+            found: Summary = kept.get("summary") or json.loads(Path(kept["elsewhere"]).read_bytes())
+            return found
+    return None
+
+
+def stamp(record: Path) -> list[int]:
+    """Changes with the journal, and with the code that sums it up."""
+    files = (record / JOURNAL, Path(__file__).with_name("status.py"))
+    return [n for file in files if file.exists() for n in (file.stat().st_size, file.stat().st_ctime_ns)]
+
+
+def keep_summary(record: Path, history: "History", read_at: list[int]) -> Summary:
+    """Sum up a run that is not alive. `read_at` is the stamp from before `history` was read."""
+    summary = summarise(history, alive=False)
+    with suppress(OSError):
+        kept: dict[str, Any] = {"summary": summary}
+        if summary["status"]["heldout"]:  # agents can read the record
+            write_whole(elsewhere := Path(history.launch.work, _KEPT), json.dumps(summary))
+            kept = {"elsewhere": str(elsewhere)}
+        write_whole(record / _KEPT, json.dumps(kept | {"stamp": read_at}))
+    return summary

@@ -1,0 +1,41 @@
+"""A role's reused checkout of a large repository, against a fresh worktree."""
+
+import statistics
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from agent_team.machine.checkout import Checkout
+from agent_team.machine.git import Repo, run_git
+from benchmarks.stage import Figure, commit_all, ratio
+
+_FOLDERS, _FILES_A_FOLDER = 1000, 50
+_ROUNDS = 5
+
+
+def measure(folder: Path) -> Iterator[Figure]:
+    root = folder / "large"
+    for n in range(_FOLDERS):
+        (place := root / f"part_{n // 40}/folder_{n}").mkdir(parents=True)
+        for k in range(_FILES_A_FOLDER):
+            (place / f"file_{k}.py").write_text(f"VALUE = {n}, {k}\n" * 20)
+    commit_all(root)
+    run_git(root, "gc", "--quiet")
+    repo = Repo.find(root)
+    checkout, commit = Checkout(repo, folder / "slot"), repo.head()
+    checkout.reset(commit)
+    ours, fresh = [], []
+    for n in range(_ROUNDS):
+        # What a role leaves: an edit, which becomes the next start, and litter.
+        edited = f"part_0/folder_{n}/file_0.py"
+        (checkout.root / edited).write_text("VALUE = None\n")
+        (checkout.root / "part_1/litter.txt").touch()
+        commit = repo.commit(checkout.snapshot([edited]), "Edit", commit)
+        began = time.perf_counter()
+        run_git(root, "worktree", "add", "--quiet", "--detach", str(folder / f"fresh-{n}"), commit)
+        between = time.perf_counter()
+        checkout.reset(commit)
+        fresh.append(between - began)
+        ours.append(time.perf_counter() - between)
+    what = "a role's checkout of 50,000 files, against `git worktree add`"
+    yield ratio(what, statistics.median(ours), statistics.median(fresh), 0.25)

@@ -1,0 +1,48 @@
+"""A whole run against a bare script, and whether every role's prompt opens the same way."""
+
+import json
+import statistics
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from agent_team.rehearsal.server import Request
+from benchmarks.stage import EAT, Figure, Stage, busy_team, ratio, staged
+
+_ITERATIONS = 10
+_ROUNDS = 3
+
+
+def measure(folder: Path) -> Iterator[Figure]:
+    ours, bare = [], []
+    for n in range(_ROUNDS):
+        with staged(folder / f"eat-{n}", busy_team) as run, staged(folder / f"bare-{n}", busy_team) as plain:
+            ours.append(run.timed(*EAT, "run", f"--iterations={_ITERATIONS}", "--budget=1000"))
+            bare.append(
+                plain.timed(sys.executable, Path(__file__).with_name("bare.py"), run.record, *_evals(run))
+            )
+            if len(run.server.exchanges) != len(plain.server.exchanges):
+                sys.exit("The bare script did not make the same requests as the run.")
+    what = "10 iterations of 3 roles, against a bare script"
+    yield ratio(what, statistics.median(ours), statistics.median(bare), 1.25)
+    openings = [_opening(request) for request, _ in run.server.exchanges if request.who != "supervisor"]
+    shown = f"{len(openings)} requests, {len(openings[0]):,} characters"
+    yield Figure("different openings of role prompts", shown, len(set(openings)), 1, "")
+
+
+def _evals(run: Stage) -> list[int]:
+    """How many evals the run made outside its iterations, and in each."""
+    counts = [0] * (1 + _ITERATIONS)
+    for event in run.events():
+        if event["type"] == "task_pinned":
+            counts[0] += len(event["calibration"]["scores"])
+        elif event["type"] == "verified":
+            counts[0] += 2 * len(event["scores"])
+        elif event["type"] == "judged":
+            counts[event["n"]] += event["verdict"]["runs"]
+    return counts
+
+
+def _opening(request: Request) -> str:
+    """What the API caches first: the tools, and the system prompt with the task and the rules."""
+    return json.dumps([request.body["tools"], request.body["system"]])
