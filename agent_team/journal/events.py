@@ -312,6 +312,8 @@ class Leased(Event):
     gpus: tuple[int, ...]
     held: bool
     """False once they are given back."""
+    node: str = ""
+    """Of a cluster; empty for this machine."""
 
 
 class HookRan(Event):

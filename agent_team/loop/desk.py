@@ -11,6 +11,7 @@ from agent_team.machine.clock import Stopwatch
 from agent_team.machine.gpus import Gpu, showing_only
 from agent_team.machine.sockets import Message
 from agent_team.referee.boundary import Boundary
+from agent_team.referee.local import LocalRunner
 from agent_team.referee.runner import Build
 from agent_team.referee.station import Station, Waiting
 from agent_team.units import show_score, some
@@ -76,9 +77,15 @@ class Desk:
     async def _lend(self, count: int, send: Send) -> None:
         if self._context.site.gpus and not self._gpus:
             raise EatError("Your role has no GPU. `eat eval` still works.")
-        async with self._lab.lease(self._context.path, self._gpus, count, self._waiting(send)) as lease:
-            send({"env": showing_only(lease.gpus, {})})
+        runner = self._lab.runner
+        assert isinstance(runner, LocalRunner)
+        bench = runner.bench(self._lab.need(self._context.path, self._gpus, count, self._waiting(send)))
+        try:
+            await bench.hold()
+            send({"env": showing_only(bench.among, {})})
             await asyncio.Event().wait()  # until the asker hangs up, or dies
+        finally:
+            await bench.close()
 
     def _waiting(self, send: Send) -> Waiting:
         @contextmanager

@@ -25,6 +25,8 @@ class Command:
     cwd: Path
     env: Mapping[str, str]
     after_abort: Sequence[str] = ()
+    hear: Callable[[int, bytes], None] | None = None
+    """Gets the output as it comes, with its stream's number."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,7 @@ class Processes:
         env = self.orders(command)
         loop = asyncio.get_running_loop()
         transport, output = await loop.subprocess_exec(
-            _Output,
+            lambda: _Output(command.hear),
             *KEEPER,
             cwd=command.cwd,
             env=env,
@@ -139,7 +141,8 @@ async def happened(event: asyncio.Event, within: float) -> bool:
 
 
 class _Output(asyncio.SubprocessProtocol):
-    def __init__(self) -> None:
+    def __init__(self, hear: Callable[[int, bytes], None] | None) -> None:
+        self._hear = hear
         self.streams = {1: bytearray(), 2: bytearray()}
         self.flooded = False
         self.exited = asyncio.Event()
@@ -150,6 +153,8 @@ class _Output(asyncio.SubprocessProtocol):
             self.flooded = True
         else:
             self.streams[fd] += data
+            if self._hear:
+                self._hear(fd, data)
 
     def process_exited(self) -> None:
         self.exited.set()

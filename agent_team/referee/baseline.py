@@ -11,11 +11,9 @@ from agent_team.errors import EatError
 from agent_team.journal.events import Calibration
 from agent_team.journal.ledger import Share
 from agent_team.machine.files import append, link_chain, write_whole
-from agent_team.referee.boundary import small_file_hash
 from agent_team.referee.noise import calibrated, calibration_runs
-from agent_team.referee.runner import Build, Measurement
+from agent_team.referee.runner import Build, Lost, Measurement
 from agent_team.referee.station import Lab, Station
-from agent_team.task.paths import is_cache
 from agent_team.units import show_score
 
 PATH = "0/eval"
@@ -40,6 +38,7 @@ async def calibrate(
     before = ledger.spent(path)
     async with lab.built(commit, path) as build, Station(lab, path, (budget,)) as station:
         while True:
+            spent = ledger.spent(path)
             result = await station.measure(build)
             if result.score is None:
                 raise Unmeasurable("The starting commit", result, _hint(lab, result))
@@ -47,6 +46,8 @@ async def calibrate(
                 zero = result.as_failure()
                 hint = "If the task starts from nothing, set `allow_zero_baseline: true` in eat/config.yaml."
                 raise Unmeasurable("The starting commit", zero, f"{_hint(lab, result)} {hint}".strip())
+            if station.moved():  # the difference between two devices is not the eval's noise
+                results, scores, before = [], [], spent
             results.append(result)
             scores.append(result.score)
             seconds = statistics.median(result.seconds for result in results)
@@ -54,7 +55,7 @@ async def calibrate(
             planned = config.calibration_runs or calibration_runs(seconds, usd, budget.usd)
             if not lab.counts(result.score) or calibrated(scores, planned):
                 break
-        defaults = await _defaults(lab, build, station)
+        defaults = await _defaults(build, station)
     output = f"{commit}: {' '.join(map(show_score, scores))}\n\n{results[-1].output}\n"
     append(
         lab.site.places.record / f"iter_{path.partition('/')[0]}/official_eval.txt",
@@ -92,26 +93,18 @@ def _saved_file(lab: Lab, commit: str) -> Path:
     return site.places.state / "calibrations" / f"{hashlib.sha256(ascii(key).encode()).hexdigest()[:24]}.json"
 
 
-async def _defaults(lab: Lab, build: Build, station: Station) -> dict[str, str]:
+async def _defaults(build: Build, station: Station) -> dict[str, str]:
     """The editable files that the eval writes only if they are missing. One more run tells them from its output."""
-    root, rules = build.checkout.root, lab.site.task.rules
-    made = {
-        path for path in build.touched - build.rewinder.existed if rules.may_edit(path) and not is_cache(path)
-    }
-    made -= {str(file.relative_to(root)) for file in build.rewinder.products() if file.is_relative_to(root)}
-    hashes = {
-        path: digest for path in sorted(made)[:_MOST_PRODUCTS] if (digest := small_file_hash(root / path))
-    }
-    if not hashes:
-        return {}
-    written = {path: (root / path).stat().st_mtime_ns for path in hashes}
-    build.rewinder.built()
-    await station.measure(build)
-    return {
-        p: h
-        for p, h in hashes.items()
-        if (root / p).is_file() and (root / p).stat().st_mtime_ns == written[p]
-    }
+    while True:
+        with suppress(Lost):
+            if not (hashes := await station.bench.keep_leftovers(build)):
+                return {}
+            await station.measure(build)
+            if not station.moved():
+                return {path: hashes[path] for path in await station.bench.untouched_leftovers(build)}
+        if (result := await station.measure(build)).score is None:
+            raise Unmeasurable("The starting commit", result)
+        station.moved()
 
 
 def _products(lab: Lab, build: Build, from_nothing: bool) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """Comparing two commits in alternating runs on one device."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from agent_team.journal.events import Calibration
 from agent_team.referee.noise import Decision, Pair, decide, default_max_pairs, estimate_noise
@@ -12,13 +13,24 @@ MOST_LAPSES = 2  # failures of a commit that has been proven before, which may b
 Rule = Callable[[Sequence[Pair]], Decision | None]
 
 
-async def run_pair(station: Station, new: Build, old: Build, number: int) -> tuple[Measurement, Measurement]:
-    """One run of each. The order flips from pair to pair, so that drift favours neither."""
-    if number % 2:
-        second = await station.measure(old)
-        return await station.measure(new), second
-    first = await station.measure(new)
-    return first, first if first.score is None else await station.measure(old)
+async def run_pair(
+    station: Station, new: Build, old: Build, earlier: list[Any]
+) -> tuple[Measurement, Measurement]:
+    """One run of each. The order flips from pair to pair, so that drift favours neither.
+
+    If the station has to move to another device, the comparison starts over: `earlier` is emptied.
+    """
+    while True:
+        first, second = (old, new) if len(earlier) % 2 else (new, old)
+        results = {first: await station.measure(first, second)}
+        if station.moved():
+            earlier.clear()
+        if first is new and results[new].score is None:
+            return results[new], results[new]
+        results[second] = await station.measure(second, first)
+        if not station.moved():
+            return results[new], results[old]
+        earlier.clear()
 
 
 def most_pairs(config: Config, calibration: Calibration, budget_usd: float | None) -> int:

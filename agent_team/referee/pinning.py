@@ -115,7 +115,7 @@ async def _standing(
         Station(lab, PATH, (budget,)) as station,
     ):
         while not (decision := rule(pairs)):
-            new, old = await run_pair(station, ours, theirs, len(pairs))
+            new, old = await run_pair(station, ours, theirs, pairs)
             if not new.unmeasured and not _is_valid(lab, new):
                 if (lapses := lapses + 1) > MOST_LAPSES:
                     return None

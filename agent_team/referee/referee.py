@@ -1,9 +1,11 @@
 """Verdicts on an iteration's candidates."""
 
+import asyncio
 import statistics
-from collections.abc import Sequence
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Coroutine, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from typing import TypeVar
 
 from agent_team.journal.events import (
     Advanced,
@@ -32,6 +34,7 @@ from agent_team.referee.station import Lab, Station
 from agent_team.referee.verify import FEWEST_PAIRS
 from agent_team.units import clip, show_score, some
 
+T = TypeVar("T")
 _FIRST_VALID = "the first valid solution"
 
 
@@ -113,25 +116,24 @@ class Referee:
     async def _rank(self, iteration: Iteration, entries: list[_Entry]) -> None:
         """Try the candidates against the best, the most promising first, until one wins."""
         path, sign = f"{iteration.path}/eval", self._config.sign
-        valid = []
-        async with Station(self.lab, path, self._shares) as station:
-            for entry in entries:
-                if (
-                    len(entries) > 1
-                    or self.lab.exact
-                    or entry.build.failure
-                    or _winner(iteration)
-                    or self.loop.path
-                ):
-                    entry.first = await station.measure(entry.build)
-                if entry.first and (failure := self._failure(entry.first, runs=1)):
-                    self._record(iteration, entry.candidate, entry.key, failure, entry.first.output)
-                else:
-                    valid.append(entry)
+        wants_first = len(entries) > 1 or self.lab.exact or _winner(iteration) or self.loop.path
+        screened = [entry for entry in entries if wants_first or entry.build.failure]
+        async with _begun([self._screen(iteration, group) for group in self._groups(screened)]) as runs:
+            for run in runs:
+                await run
+        valid = [entry for entry in entries if entry.candidate.line not in iteration.judged]
         valid.sort(key=lambda entry: -sign * ((entry.first and entry.first.score) or 0))
+        from_nothing = self.loop.from_nothing or not self.lab.counts(self.loop.best_score)
         async with AsyncExitStack() as stack:
             best: Build | None = None
-            for entry in valid:
+            # The order of the verdicts stays the same. Contests that a winner makes needless must be free.
+            free = not (self._history.calibration.usd or self._config.eval_cost)
+            contested = not (from_nothing or self.lab.exact or _winner(iteration))
+            early = valid if self.lab.runner.side_by_side and free and contested else []
+            contests = await stack.enter_async_context(
+                _begun([self._own_contest(e.build, path) for e in early])
+            )
+            for rank, entry in enumerate(valid):
                 first = entry.first or Measurement()
                 if winner := _winner(iteration):
                     detail = f"one run; {winner.candidate.line} scored higher and was promoted"
@@ -139,12 +141,14 @@ class Referee:
                         Verdict(outcome="outranked", score=first.score, detail=detail, runs=1),
                         first.output,
                     )
-                elif self.loop.from_nothing or not self.lab.counts(self.loop.best_score):
+                elif from_nothing:
                     verdict, output = await self._first_valid(entry, path)
                 elif self.lab.exact and first.score is not None:
                     decision = self._decide([Pair(sign * first.score, sign * self.loop.best_score)])
                     assert decision
                     verdict, output = _verdict(decision, first.score, runs=1), first.output
+                elif contests:
+                    verdict, output = await contests[rank]
                 else:
                     best = best or await stack.enter_async_context(
                         self.lab.built(self.loop.best_commit, path)
@@ -152,13 +156,30 @@ class Referee:
                     verdict, output = await self._contest(entry.build, best, path)
                 self._record(iteration, entry.candidate, entry.key, verdict, output)
 
+    def _groups(self, entries: list[_Entry]) -> list[list[_Entry]]:
+        """Each group gets a device of its own."""
+        return [[entry] for entry in entries] if self.lab.runner.side_by_side else [entries]
+
+    async def _screen(self, iteration: Iteration, entries: list[_Entry]) -> None:
+        """One run of each, which is the verdict on those that fail."""
+        async with Station(self.lab, f"{iteration.path}/eval", self._shares) as station:
+            for entry in entries:
+                entry.first = await station.measure(entry.build)
+                if failure := self._failure(entry.first, runs=1):
+                    self._record(iteration, entry.candidate, entry.key, failure, entry.first.output)
+
+    async def _own_contest(self, candidate: Build, path: str) -> tuple[Verdict, str]:
+        """With a build of the best that no other contest uses."""
+        async with self.lab.built(self.loop.best_commit, path) as best:
+            return await self._contest(candidate, best, path)
+
     async def _contest(self, candidate: Build, best: Build, path: str) -> tuple[Verdict, str]:
         sign = self._config.sign
         pairs: list[Pair] = []
         lapses = 0
         async with Station(self.lab, path, self._shares) as station:
             while True:
-                new, old = await run_pair(station, candidate, best, len(pairs))
+                new, old = await run_pair(station, candidate, best, pairs)
                 runs = 2 * (len(pairs) + lapses + 1)
                 if failure := self._failure(new, runs):
                     return failure, new.output
@@ -258,6 +279,18 @@ class Referee:
                 "Check it with `eat diff`."
             )
         return commit, flagged
+
+
+@asynccontextmanager
+async def _begun(jobs: Sequence[Coroutine[None, None, T]]) -> AsyncIterator[list[asyncio.Task[T]]]:
+    """Starts them all. Those that are unfinished at the end are cancelled, and waited for."""
+    tasks = [asyncio.create_task(job) for job in jobs]
+    try:
+        yield tasks
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
 
 
 def eval_log(iteration: Iteration, line: str) -> str:

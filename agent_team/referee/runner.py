@@ -1,25 +1,12 @@
-"""Building a commit in a clean checkout, and running the pinned eval there once."""
+"""What the referee needs of whatever builds and runs its evals, on this machine or on others."""
 
-import asyncio
-import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
 
-from agent_team.errors import EatError
 from agent_team.journal.events import Calibration
-from agent_team.machine.checkout import Checkout
-from agent_team.machine.files import clean_bytes, remove
-from agent_team.machine.gpus import LEASED, showing_only
-from agent_team.machine.leases import Lease
-from agent_team.machine.process import MAX_OUTPUT, Command, Finished
-from agent_team.referee.rewind import Rewinder
-from agent_team.referee.score import BadScore, read_score
-from agent_team.task.site import Access, Site
-from agent_team.units import clip, show_duration, some
-
-COULD_NOT_MEASURE = 75
-_KEPT_OUTPUT = 20_000
+from agent_team.machine.gpus import Gpu
 
 
 @dataclass(frozen=True)
@@ -30,6 +17,12 @@ class Measurement:
     """The failure says nothing about the commit."""
     output: str = ""
     seconds: float = 0
+    killed: bool = False
+    """A signal ended it, and not one of ours."""
+    disturbed: str | None = None
+    """Who else used the device meanwhile."""
+    unwatched: str | None = None
+    """Why nobody could look out for that."""
 
     def as_failure(self) -> "Measurement":
         """For a result that does not count: a score of 0 has no failure of its own."""
@@ -40,129 +33,94 @@ class Measurement:
         )
 
 
-@dataclass
+NOTHING_TO_WRECK = Measurement(failure="the build made no file")
+# A syntax error in every language, and no valid header of any binary format.
+RUBBLE = b'#error broken on purpose by eat doctor\n)( ]] "\x01\n'
+
+
+@dataclass(eq=False)
 class Build:
-    """A checkout that is ready to be measured, many times over."""
+    """A commit that is to be measured, many times over, and what has been learnt of it so far."""
 
     commit: str
-    checkout: Checkout
     path: str
+    kind: str = "eval"
     heldout: bool = False
+    wreck: tuple[str, ...] = ()
+    """Files to break after the build, together with all that the build made."""
+    parcel: Path | None = None
+    """Files to lay over the commit, in place of building it."""
+
     env: dict[str, str] = field(default_factory=dict)
     failure: Measurement | None = None
-    rewinder: Rewinder = field(init=False)
     installs: bool = False
     touched: set[str] = field(default_factory=set)
     """What the build and the runs created or changed in the tree."""
 
 
-class LocalRunner:
-    def __init__(self, site: Site) -> None:
-        self._site = site
+@dataclass(frozen=True)
+class Need:
+    """The device that a bench is for, and whom it tells about it."""
 
-    async def build(self, commit: str, path: str, kind: str, *, heldout: bool = False) -> Build:
-        build = Build(commit, self._site.slots.take(kind), path, heldout)
-        try:
-            await self.rebuild(build)
-        except BaseException:
-            self.discard(build)
-            raise
-        return build
+    who: str
+    count: int
+    """How many GPUs, if the runner has any."""
+    among: Sequence[Gpu]
+    """Those of this machine that it may choose from."""
+    timed: bool
+    """Whether even the CPU must be free of other measurements."""
+    on_wait: Callable[[tuple[str, ...]], None]
+    """Hears what it waits for, and then an empty tuple."""
+    on_hold: Callable[[str, tuple[int, ...], bool], None]
+    """Hears the node, its GPUs, and whether they were taken or given back."""
 
-    def discard(self, build: Build) -> None:
-        self._site.slots.release(build.checkout)
+
+class Lost(Exception):
+    """The bench's machine is gone, which says nothing about the commit. Its next `prepare` finds another."""
+
+
+class Bench(Protocol):
+    """One device, and the builds on its machine. Any step may raise `Lost`."""
+
+    @property
+    def place(self) -> str:
+        """Names the device of the last `hold`. Scores from different places are never compared."""
+
+    async def prepare(self, build: Build, beside: Build | None = None) -> None:
+        """Have `build` here as its build left it, or set its failure. `beside` is to be measured too."""
+
+    async def hold(self) -> None:
+        """Wait until the device is ours and quiet."""
+
+    async def release(self, *, wholly: bool = False) -> None:
+        """Let others measure. Unless `wholly`, the next `hold` is sure to get the same device."""
 
     async def run(
-        self,
-        build: Build,
-        lease: Lease | None,
-        extra: Mapping[str, str],
-        timeout: float,
-        known: Calibration | None,
+        self, build: Build, extra: Mapping[str, str], timeout: float, known: Calibration | None
     ) -> Measurement:
         """`known` says what the eval itself writes. Until that is known, nothing counts as tampering."""
-        if build.failure:
-            return build.failure
-        task = self._site.task
-        argv = ["bash", f"{task.heldout}/eval.sh"] if build.heldout else task.script("eval.sh")
-        env = showing_only(lease.gpus if lease else (), {**build.env, **extra, LEASED: "1"})
-        command = await asyncio.to_thread(self._command, build, argv, env)
-        done = await self._site.processes.run(command, timeout, lease.watch if lease else None)
-        touched, planted = await asyncio.to_thread(build.rewinder.touched)
-        build.touched |= touched
-        build.installs |= bool(planted)
-        if known and (
-            tampered := planted * (not known.installs)
-            + task.rules.tampered(touched, build.rewinder.existed, known.products)
-        ):
-            return _failed(done, f"protected paths were changed while it was built or run: {some(tampered)}")
-        if failure := _failure(done, "the eval", timeout):
-            return failure
-        try:
-            score = read_score(done.stdout.decode(errors="replace"))
-        except BadScore as error:
-            hint = "; it must go to standard output" if b"SCORE:" in done.stderr else ""
-            return _failed(done, f"{error}{hint}")
-        return Measurement(score, output=clip(done.output, _KEPT_OUTPUT), seconds=done.seconds)
 
-    async def rebuild(self, build: Build) -> None:
-        site, checkout = self._site, build.checkout
-        await site.reset_for_scripts(checkout, build.commit)
-        if build.heldout:
-            _lay_heldout(site.repo.root / site.task.heldout, checkout.root / site.task.heldout)
-        build.rewinder = await asyncio.to_thread(Rewinder, checkout)
-        try:
-            env = await site.environment(checkout, build.path, "eval")
-        except EatError as error:
-            build.failure = Measurement(failure=str(error))
-            return
-        # A score must depend on the commit alone, so the record and the memory that an eval gets are empty.
-        (memory := checkout.scratch / "record/memory").mkdir(parents=True)
-        withheld = site.withheld(env)
-        build.env = {name: value for name, value in env.items() if name not in withheld}
-        build.env |= {"EAT_RUN": str(memory.parent), "EAT_MEMORY": str(memory)}
-        if argv := site.task.script("build.sh"):
-            limit = max(site.task.config.shell_timeout, site.task.config.eval_timeout or 0)
-            # Compilers ask the GPUs for their architecture, so a build sees them, though it holds none.
-            command = await asyncio.to_thread(
-                self._command, build, argv, showing_only(site.gpus, build.env | {LEASED: "1"})
-            )
-            build.failure = _failure(await site.processes.run(command, limit), "the build", limit)
-        await asyncio.to_thread(build.rewinder.built)
+    async def keep_leftovers(self, build: Build) -> dict[str, str]:
+        """The editable files that the last run made, by hash. From now on they count as built."""
 
-    def _command(self, build: Build, argv: list[str], env: Mapping[str, str]) -> Command:
-        site = self._site
-        readable = [site.repo.root / site.task.heldout] if build.heldout else []
-        wall = site.wall(build.checkout, env, Access(readable=readable, hidden=site.logins()))
-        cleanup = site.task.script("cleanup.sh")
-        return Command([*wall, *argv], build.checkout.root, env, [*wall, *cleanup] if cleanup else ())
+    async def untouched_leftovers(self, build: Build) -> list[str]:
+        """Those of them that the last run did not write again."""
+
+    async def close(self) -> None: ...
 
 
-def _lay_heldout(source: Path, target: Path) -> None:
-    """Copies, so that a script that looks around from its own place finds the checkout. Bulk is linked."""
+class Runner(Protocol):
+    @property
+    def device(self) -> str:
+        """The kind of device that it measures on."""
 
-    def copy(original: str, copied: str) -> None:
-        if original.endswith(".sh"):
-            Path(copied).write_bytes(clean_bytes(Path(original).read_bytes()))
-            Path(copied).chmod(0o755)
-        elif Path(original).stat().st_size > 2**20:
-            Path(copied).symlink_to(original)
-        else:
-            shutil.copy2(original, copied)
+    @property
+    def side_by_side(self) -> bool:
+        """Whether different candidates should be measured at once."""
 
-    remove(target)
-    shutil.copytree(source, target, symlinks=True, copy_function=copy)
+    async def admit(self, build: Build) -> None:
+        """Build it now, or leave that to the bench that needs it."""
 
+    async def discard(self, build: Build) -> None: ...
 
-def _failed(done: Finished, failure: str, unmeasured: bool = False) -> Measurement:
-    return Measurement(None, failure, unmeasured, clip(done.output, _KEPT_OUTPUT), done.seconds)
-
-
-def _failure(done: Finished, what: str, timeout: float) -> Measurement | None:
-    if done.cut == "timeout":
-        return _failed(done, f"{what} timed out after {show_duration(timeout)}")
-    if done.cut == "flood":
-        return _failed(done, f"{what} printed more than {MAX_OUTPUT // 2**20} MiB")
-    if done.code == COULD_NOT_MEASURE:
-        return _failed(done, f"{what} could not measure (exit {COULD_NOT_MEASURE})", unmeasured=True)
-    return _failed(done, f"{what} exited with code {done.code}") if done.code else None
+    def bench(self, need: Need) -> Bench: ...

@@ -6,12 +6,10 @@ from dataclasses import dataclass
 from agent_team.journal.events import Calibration
 from agent_team.journal.ledger import Share
 from agent_team.machine.git import Entry
-from agent_team.referee.runner import Build
+from agent_team.referee.runner import NOTHING_TO_WRECK, RUBBLE, Build
 from agent_team.referee.station import Lab, Station
 
 _PATH = "0/doctor"
-# A syntax error in every language, and no valid header of any binary format.
-_RUBBLE = b'#error broken on purpose by eat doctor\n)( ]] "\x01\n'
 
 
 @dataclass(frozen=True)
@@ -52,18 +50,14 @@ async def sabotage(lab: Lab, commit: str, calibration: Calibration, budget: Shar
         return Trial(name, result.score, result.failure, None if result.unmeasured else noticed)
 
     trials = []
-    for name, content in (("broken", _RUBBLE), ("emptied", b"")):
+    for name, content in (("broken", RUBBLE), ("emptied", b"")):
         blob = repo.store(content)
         tree = repo.overlay(commit, {path: Entry(entry.mode, blob) for path, entry in files.items()})
         async with lab.built(repo.commit(tree, f"{name} by eat doctor", commit), _PATH) as build:
             trials.append(await trial(name, build))
     # A build that fails proves only that the build reads them: the eval may still run some other binary.
     if any(found.failure.startswith("the build") for found in trials):
-        async with lab.built(commit, _PATH) as build:
-            if products := build.rewinder.products():
-                for file in (*products, *(build.checkout.root / path for path in files)):
-                    file.unlink(missing_ok=True)
-                    file.write_bytes(_RUBBLE)
-                build.rewinder.built()
-                trials.append(await trial("and their build's output broken after the build", build))
+        async with lab.built(commit, _PATH, wreck=tuple(files)) as build:
+            last = await trial("and their build's output broken after the build", build)
+        trials += [last] * (build.failure != NOTHING_TO_WRECK)
     return trials

@@ -1,15 +1,7 @@
 """Measurements on one device: queued for, paid for, and repeated when they were void."""
 
-import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import (
-    AbstractContextManager,
-    AsyncExitStack,
-    ExitStack,
-    asynccontextmanager,
-    contextmanager,
-    nullcontext,
-)
+from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
 from agent_team.agents.gateway import Gateway
@@ -18,13 +10,13 @@ from agent_team.journal.events import Calibration, Charged, Leased, Queued
 from agent_team.journal.journal import Journal
 from agent_team.journal.ledger import Share
 from agent_team.machine.gpus import Gpu
-from agent_team.machine.leases import Holder, Lease, Leases
 from agent_team.referee.noise import estimate_noise
-from agent_team.referee.runner import Build, LocalRunner, Measurement
+from agent_team.referee.runner import Build, Lost, Measurement, Need, Runner
 from agent_team.task.site import Site
 
 _RETRIES = 2
 _MOST_VOID = 5
+MOST_LOSSES = 5  # more, and it may well be the eval that brings the nodes down
 _FIRST_TIMEOUT = 6 * 3600.0
 
 Waiting = Callable[[Sequence[str]], AbstractContextManager[object]]
@@ -37,8 +29,7 @@ class Lab:
 
     site: Site
     journal: Journal
-    runner: LocalRunner
-    leases: Leases
+    runner: Runner
     meter: Meter
     gateway: Gateway
     gate: Gate
@@ -57,7 +48,7 @@ class Lab:
 
     @property
     def device(self) -> str:
-        return " + ".join(sorted({gpu.name for gpu in self.site.gpus})) or "cpu"
+        return self.runner.device
 
     @property
     def has_heldout(self) -> bool:
@@ -67,38 +58,34 @@ class Lab:
         """Whether this is a score, and not the eval's way of saying "incorrect"."""
         return score != 0 or self.site.task.config.zero_is_valid
 
-    @asynccontextmanager
-    async def lease(
-        self, path: str, among: Sequence[Gpu], count: int, waiting: Waiting = nullcontext
-    ) -> AsyncIterator[Lease]:
-        async with AsyncExitStack() as held:
-            with ExitStack() as wait:
+    def need(
+        self, path: str, among: Sequence[Gpu], count: int, waiting: Waiting, *, timed: bool = True
+    ) -> Need:
+        """A bench's waits and holdings go to the journal."""
+        wait = ExitStack()
 
-                def on_wait(holders: tuple[Holder, ...]) -> None:
-                    behind = tuple(f"{holder.who} on {holder.device}" for holder in holders)
-                    wait.close()
-                    wait.enter_context(self._queued(path, behind))
-                    wait.enter_context(waiting(behind))
+        def on_wait(behind: tuple[str, ...]) -> None:
+            wait.close()
+            if behind:
+                wait.enter_context(self._queued(path, behind))
+                wait.enter_context(waiting(behind))
 
-                who = f"{path} of the run in {self.site.repo.root}"
-                lease = await held.enter_async_context(
-                    self.leases.take(who, among=among, count=count, on_wait=on_wait)
-                )
-            if gpus := tuple(gpu.index for gpu in lease.gpus):
-                self.journal.append(Leased(path=path, gpus=gpus, held=True))
-                held.callback(lambda: self.journal.append(Leased(path=path, gpus=gpus, held=False)))
-            yield lease
+        def on_hold(node: str, gpus: tuple[int, ...], held: bool) -> None:
+            self.journal.append(Leased(path=path, gpus=gpus, held=held, node=node))
+
+        return Need(f"{path} of the run in {self.site.repo.root}", count, among, timed, on_wait, on_hold)
 
     @asynccontextmanager
     async def built(
-        self, commit: str, path: str, kind: str = "eval", heldout: bool = False
+        self, commit: str, path: str, kind: str = "eval", heldout: bool = False, wreck: tuple[str, ...] = ()
     ) -> AsyncIterator[Build]:
         await self.gate.passed()
-        build = await self.runner.build(commit, path, kind, heldout=heldout)
+        build = Build(commit, path, kind, heldout, wreck)
         try:
+            await self.runner.admit(build)
             yield build
         finally:
-            self.runner.discard(build)
+            await self.runner.discard(build)
 
     @contextmanager
     def _queued(self, path: str, behind: tuple[str, ...]) -> Iterator[None]:
@@ -110,7 +97,7 @@ class Lab:
 
 
 class Station:
-    """Takes a device at the first measurement, and keeps to that one."""
+    """Takes a device at the first measurement, and keeps to that one for as long as it exists."""
 
     def __init__(
         self,
@@ -120,54 +107,69 @@ class Station:
         among: Sequence[Gpu] | None = None,
         waiting: Waiting = nullcontext,
     ) -> None:
-        self._lab, self._path, self._shares, self._waiting = lab, path, shares, waiting
-        self._count = lab.site.task.config.eval_gpus
-        self._among = among if among and len(among) >= self._count else lab.site.gpus
-        self._held = AsyncExitStack()
-        self._lease: Lease | None = None
+        self._lab, self._path, self._shares = lab, path, shares
+        count = lab.site.task.config.eval_gpus
+        among = among if among and len(among) >= count else lab.site.gpus
+        self.bench = lab.runner.bench(lab.need(path, among, count, waiting, timed=not lab.exact))
+        self._losses = 0
+        self._place: str | None = None
+        self._moved = False
 
     async def __aenter__(self) -> "Station":
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._release()
+        await self.bench.close()
 
-    async def measure(self, build: Build) -> Measurement:
+    def moved(self) -> bool:
+        """Whether the device has changed since this was last asked, so that earlier scores don't compare."""
+        moved, self._moved = self._moved, False
+        return moved
+
+    async def measure(self, build: Build, beside: Build | None = None) -> Measurement:
+        """`beside` is what it will be compared with."""
         retries = voids = 0
         while not build.failure:
             naps = self._lab.site.processes.clock.naps()
-            result, final = await self._once(build)
+            try:
+                result, final = await self._once(build, beside)
+            except Lost as lost:
+                self._losses += 1
+                if self._losses > MOST_LOSSES:
+                    return Measurement(
+                        failure=f"its node was lost {self._losses} times; the last time, {lost}",
+                        unmeasured=True,
+                    )
+                continue
             slept = self._lab.site.processes.clock.naps() > naps and "the machine slept"
             # An eval that repeats exactly gives the same score with company as without.
-            company = self._lease and not (self._lab.exact and result.score) and self._lease.disturbed
+            company = not (self._lab.exact and result.score) and result.disturbed
             if final:
                 return result
             if void := slept or company:
                 voids += 1
                 if voids > _MOST_VOID:
                     return replace(result, score=None, failure=f"it was disturbed: {void}", unmeasured=True)
-                await self._release()  # taking the device again waits until it is quiet
+                await self.bench.release()  # taking the device again waits until it is quiet
             elif result.unmeasured and retries < _RETRIES:
                 retries += 1
             else:
                 return result
         return build.failure
 
-    async def _once(self, build: Build) -> tuple[Measurement, bool]:
+    async def _once(self, build: Build, beside: Build | None) -> tuple[Measurement, bool]:
         """One run, and whether another would be of no use."""
-        lab, config = self._lab, self._lab.site.task.config
+        lab, config, bench = self._lab, self._lab.site.task.config, self.bench
         if lab.gate.paused:  # other runs must not wait for this one's pause
-            await self._release()
+            await bench.release(wholly=True)
         await lab.gate.passed()
-        if not await asyncio.to_thread(build.rewinder.rewind):
-            await self._release()
-            await lab.runner.rebuild(build)
-        if not self._lease and (self._among or not lab.exact):
-            count = self._count if self._among else 1
-            self._lease = await self._held.enter_async_context(
-                lab.lease(self._path, self._among, count, self._waiting)
-            )
-            self._among = self._lease.gpus
+        await bench.prepare(build, beside)
+        if not build.failure:
+            await bench.hold()
+        if build.failure:
+            return build.failure, True
+        self._moved |= self._place not in (None, bench.place)
+        self._place = bench.place
         no_money = Measurement(failure="the budget cannot cover another eval", unmeasured=True)
         if config.eval_cost:
             if not lab.journal.history.ledger.covers(self._shares, config.eval_cost):
@@ -177,10 +179,8 @@ class Station:
         timeout = config.eval_timeout or (10 * known.seconds + 300 if known else _FIRST_TIMEOUT)
         with lab.meter.ticket(self._path, self._shares, agent=False) as ticket:
             extra = lab.gateway.variables(ticket, build.env)
-            result = await lab.runner.run(
-                build, self._lease, extra, timeout, None if build.heldout else known
-            )
-        if self._lease and (blind := self._lease.unwatched):
+            result = await bench.run(build, extra, timeout, None if build.heldout else known)
+        if blind := result.unwatched:
             lab.journal.warn(f"Other users of the GPU could not be watched for during an eval: {blind}")
         if ticket.fault and ticket.fault.kind in ("budget", "fatal", "passing"):
             failure = f"its model calls failed: {ticket.fault.detail}"
@@ -188,10 +188,6 @@ class Station:
                 result, score=None, failure=failure, unmeasured=True
             ), ticket.fault.kind != "passing"
         return result, False
-
-    async def _release(self) -> None:
-        self._lease = None
-        await self._held.aclose()
 
 
 async def measure_once(lab: Lab, commit: str, path: str, shares: tuple[Share, ...]) -> Measurement:

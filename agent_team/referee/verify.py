@@ -17,13 +17,14 @@ async def verify(lab: Lab, budget: Share, more: int | None = None, *, top_up: bo
     """Journal `more` pairs, by default a full set. With `top_up`, only what a full set still lacks."""
     history, config = lab.journal.history, lab.site.task.config
     commit, earlier = history.best_commit, history.verified
-    scores = list(earlier.scores) if earlier and earlier.commit == commit else []
+    pooled = list(earlier.scores) if earlier and earlier.commit == commit else []
+    fresh: list[tuple[float, float]] = []
     full = max(most_pairs(config, history.calibration, budget.usd), FEWEST_PAIRS)
-    before = 0 if top_up else len(scores)
+    counted = len(pooled) * top_up
 
     def enough() -> bool:
-        repeats = not more and lab.exact and len(set(scores)) == 1
-        return len(scores) - before >= (FEWEST_PAIRS if repeats else more or full)
+        repeats = not more and lab.exact and len({*pooled, *fresh}) == 1
+        return counted + len(fresh) >= (FEWEST_PAIRS if repeats else more or full)
 
     if enough():
         return
@@ -33,13 +34,14 @@ async def verify(lab: Lab, budget: Share, more: int | None = None, *, top_up: bo
         Station(lab, _PATH, (budget,)) as station,
     ):
         while not enough():
-            new, old = await run_pair(station, best, baseline, len(scores))
+            new, old = await run_pair(station, best, baseline, fresh)
             if new.score is None or old.score is None or not lab.counts(new.score):
                 what, failed = ("The baseline", old) if new.score else ("The best commit", new.as_failure())
-                if failed.unmeasured and len(scores) > before:
+                if failed.unmeasured and counted + len(fresh):
                     break
                 raise Unmeasurable(what, failed)
-            scores.append((new.score, old.score))
+            fresh.append((new.score, old.score))
+    scores = pooled + fresh
     interval = gain_interval([Pair(config.sign * new, config.sign * old) for new, old in scores])
     baseline_score = statistics.median(old for _, old in scores)
     lab.journal.append(

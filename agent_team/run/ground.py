@@ -26,7 +26,7 @@ from agent_team.machine.isolation import why_unavailable
 from agent_team.machine.leases import Leases
 from agent_team.machine.process import Command, Processes
 from agent_team.machine.room import WEB_TOOLS, Room, this_room
-from agent_team.referee.runner import LocalRunner
+from agent_team.referee.local import LocalRunner
 from agent_team.referee.station import Lab
 from agent_team.run.settings import Options, read_options, variables_from
 from agent_team.task.secrets import Redactor
@@ -159,4 +159,4 @@ async def open_lab(
         meter = Meter(journal, Prices(ground.task.config.prices), gate)
         gateway = Gateway(meter, ground.env, web=not ground.room)
         async with gateway.serving():
-            yield Lab(site, journal, LocalRunner(site), Leases(ground.gpus, ground.env), meter, gateway, gate)
+            yield Lab(site, journal, LocalRunner(site, Leases(ground.gpus, ground.env)), meter, gateway, gate)

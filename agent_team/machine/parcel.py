@@ -1,0 +1,73 @@
+"""Some files of a folder in one archive, to be laid over a folder on another machine."""
+
+import os
+import shutil
+import tarfile
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from agent_team.errors import EatError
+from agent_team.machine.files import remove
+
+_GONE = tarfile.FIFOTYPE  # stands for a deleted file; real pipes don't travel
+
+
+def pack(root: Path, paths: Iterable[str], into: IO[bytes], *, outside_too: bool = False) -> None:
+    """Paths that don't exist travel as deletions. `outside_too` packs what absolute links point to."""
+    with tarfile.open(fileobj=into, mode="w|") as archive:
+        waiting = sorted(paths, reverse=True)
+        while waiting:
+            file, member = root / (path := waiting.pop()), tarfile.TarInfo(path)
+            followed = outside_too and file.is_symlink() and file.readlink().is_absolute() and file.exists()
+            if file.is_symlink() and not followed:
+                member.type, member.linkname = tarfile.SYMTYPE, str(file.readlink())
+            elif file.is_file():
+                with file.open("rb") as content:
+                    about = os.fstat(content.fileno())
+                    member.size, member.mode = about.st_size, about.st_mode & 0o777
+                    archive.addfile(member, content)
+                continue
+            elif file.is_dir():
+                member.type = tarfile.DIRTYPE
+                if outside_too:
+                    waiting += [f"{path}/{child.name}" for child in file.iterdir()]
+            else:
+                member.type = _GONE
+            archive.addfile(member)
+
+
+def unpack(parcel: IO[bytes], root: Path) -> list[str]:
+    """Returns the files that it wrote or deleted. Nothing is ever written through a link, or out of `root`."""
+    done = []
+    try:
+        with tarfile.open(fileobj=parcel, mode="r|") as archive:
+            for member in archive:
+                if _lay(archive, member, root):
+                    done.append(member.name)
+    except tarfile.TarError as error:
+        raise EatError(f"The files that were sent are damaged: {error}.") from None
+    return done
+
+
+def _lay(archive: tarfile.TarFile, member: tarfile.TarInfo, root: Path) -> bool:
+    path = PurePosixPath(member.name)
+    if path.is_absolute() or not path.parts or not {"..", ".git"}.isdisjoint(path.parts):
+        raise EatError(f"{member.name} is no path inside the checkout, so it cannot be sent.")
+    target = root / path
+    for folder in (root / up for up in (*reversed(path.parents[:-1]), *[path] * member.isdir())):
+        if folder.is_symlink() or not folder.is_dir():
+            if member.type == _GONE:
+                return False
+            remove(folder)
+            folder.mkdir()
+    if member.isdir():
+        return False
+    remove(target)
+    if member.issym():
+        target.symlink_to(member.linkname)
+    elif member.isfile() and (content := archive.extractfile(member)):
+        with target.open("xb") as file:
+            shutil.copyfileobj(content, file)
+        target.chmod(member.mode & 0o777)
+    return True
