@@ -15,12 +15,24 @@ def init(
     command: Annotated[
         str | None, typer.Option(metavar="TEXT", help="The shell command to make faster, in quotes.")
     ] = None,
+    kernel: Annotated[
+        bool,
+        typer.Option("--kernel", help="Write the eval kit for a CPU, CUDA or ROCm kernel, with an example."),
+    ] = False,
+    arrays: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="With --kernel: numpy or torch. By default torch, if it is installed."
+        ),
+    ] = None,
     check: Annotated[
         str | None, typer.Option(metavar="TEXT", help="A command that must pass, such as 'pytest -q'.")
     ] = None,
     tolerance: Annotated[
         float | None,
-        typer.Option(metavar="NUMBER", help="The relative difference allowed in decimals; 1e-9 by default."),
+        typer.Option(
+            metavar="NUMBER", help="The relative difference allowed in decimals: 1e-9, or 1e-5 with --kernel."
+        ),
     ] = None,
     no_compare: Annotated[
         bool, typer.Option("--no-compare", help="Let --check alone decide; don't compare the output.")
@@ -53,8 +65,9 @@ def init(
         bool, typer.Option("--yes", "-y", help="Outside git, make a repository without asking.")
     ] = False,
 ) -> None:
-    """Write a task into eat/. With --command it scores the speed-up; without, it is a skeleton to fill in."""
+    """Write a task into eat/: a command's speed-up, a kernel, or else a skeleton to fill in."""
     from agent_team.task.scaffold import Request, scaffold
+    from agent_team.task.scaffold.kernel_task import CANDIDATE, FOLDER
 
     def agree(files: Sequence[str]) -> bool:
         if yes or not sys.stdin.isatty():
@@ -76,19 +89,30 @@ def init(
         tolerance=tolerance,
         from_eve=from_eve,
         guidance=guidance,
+        kernel=kernel,
+        arrays=arrays,
     )
     done = scaffold(Path.cwd(), request, agree=agree, say=lambda text: typer.echo(text, err=True))
     typer.echo(f"Wrote {done.root / 'eat'}: {', '.join(done.written)}")
+    for name in done.beside:
+        typer.echo(f"Wrote {done.root / name}")
     for note in done.notes:
         typer.echo(f"- {note}")
     for warning in done.warnings:
         typer.echo(f"Warning: {warning}", err=True)
     evolves = bool(from_eve or guidance)
-    skeleton = "eval.sh" in done.written and not (command or from_eve)
-    typer.echo(f"\n{'Read those files' if not skeleton else 'Fill in eat/task.md and eat/eval.sh'}, then:")
+    step = "Read those files"
+    if kernel and "problem.py" in done.written:
+        step = f"Put your own reference and workloads into eat/problem.py, and your kernel into {CANDIDATE}"
+    elif "eval.sh" in done.written and not (command or from_eve or kernel):
+        step = "Fill in eat/task.md and eat/eval.sh"
+    typer.echo(f"\n{step}, then:")
     if done.root != Path.cwd().resolve():
         typer.echo(f"  cd {shlex.quote(os.path.relpath(done.root))}")
-    typer.echo(f'  git add eat && git {_stand_in_identity(done.root)}commit -m "Add the EAT task" -- eat')
+    paths = f"eat {FOLDER}" if kernel and (done.root / FOLDER).exists() else "eat"
+    typer.echo(
+        f'  git add {paths} && git {_stand_in_identity(done.root)}commit -m "Add the EAT task" -- {paths}'
+    )
     typer.echo("  eat doctor")
     typer.echo("  eat run --budget 20" + " --strategy ensemble" * evolves)
 

@@ -1,4 +1,4 @@
-"""Writes a new task into eat/: one that scores a command's speed-up, an EvE application, or a skeleton to fill in."""
+"""Writes a new task into eat/: a command's speed-up, a kernel, an EvE application, or a skeleton to fill in."""
 
 import re
 import tempfile
@@ -8,12 +8,12 @@ from pathlib import Path
 
 from agent_team.errors import EatError, UsageError
 from agent_team.machine.files import remove
-from agent_team.machine.git import GitError
 from agent_team.task.guidance import LIMITS, read_folder
 from agent_team.task.scaffold.draft import TEMPLATES, Draft, Request, listing, render
 from agent_team.task.scaffold.eve.application import Application, read_application
 from agent_team.task.scaffold.eve.source import solver_folder
 from agent_team.task.scaffold.eve.task import eve_draft
+from agent_team.task.scaffold.kernel_task import check_kernel_request, kernel_draft
 from agent_team.task.scaffold.project import Project, matching, within
 from agent_team.task.scaffold.rules import Rules, as_pattern
 from agent_team.task.scaffold.speed_task import SpeedTask
@@ -30,6 +30,8 @@ class Scaffolded:
     written: tuple[str, ...]
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
+    beside: tuple[str, ...] = ()
+    """What it wrote outside eat/."""
 
 
 def scaffold(
@@ -39,6 +41,7 @@ def scaffold(
 
     Outside git, `agree` is asked whether to make a repository of the given files. `say` hears of progress.
     """
+    check_kernel_request(request)
     if not request.from_eve:
         return _scaffold(Project.survey(here), request, agree, say)
     if request.command:
@@ -56,7 +59,11 @@ def _scaffold(
     eve: tuple[Application, Path] | None = None,
 ) -> Scaffolded:
     guidance = _guidance(project, request)
-    if guidance.files and not (eve or request.command) and (project.root / "eat/task.md").exists():
+    if (
+        guidance.files
+        and not (eve or request.command or request.kernel)
+        and (project.root / "eat/task.md").exists()
+    ):
         return Scaffolded(project.root, _write(project.root / "eat", guidance), (), guidance.warnings)
     _check_request(project, request)
     asked = Rules(
@@ -69,6 +76,9 @@ def _scaffold(
             task = SpeedTask(project, request, asked, link, Path(scratch).resolve())
             _ask_for_repository(project, sorted(task.files), agree)
             draft = task.draft(say)
+    elif request.kernel:
+        draft = kernel_draft(project, request, asked, link)
+        _ask_for_repository(project, draft.program, agree)
     else:
         draft = (
             eve_draft(eve[0], project, eve[1], request, asked, link)
@@ -82,11 +92,15 @@ def _scaffold(
     try:
         if not project.repo:
             project.make_repository(draft.program, draft.link)
+        for name, content in draft.beside.items():
+            (project.root / name).parent.mkdir(exist_ok=True)
+            (project.root / name).write_bytes(content)
         written = _write(project.root / "eat", draft)
     except OSError as error:
         raise EatError(f"Could not write the task: {error}") from None
     made = () if project.repo else (f"Made a git repository in {project.root}.",)
-    return Scaffolded(project.root, written, made + draft.notes, draft.warnings + _ignored_warning(project))
+    warnings = draft.warnings + _ignored_warning(project)
+    return Scaffolded(project.root, written, made + draft.notes, warnings, tuple(draft.beside))
 
 
 def _guidance(project: Project, request: Request) -> Draft:
@@ -112,7 +126,7 @@ def _check_request(project: Project, request: Request) -> None:
             continue
         if not text.strip():
             raise UsageError(f"{flag} is empty. Give it a shell command, in quotes.")
-        if request.command is None:
+        if request.command is None and not request.kernel:
             raise UsageError(f"{flag} needs --command, the command to make faster.")
         for path in re.findall(rf"(?<![\w.]){re.escape(str(project.root))}(?![\w.-])/?([^\s'\"]*)", text):
             if not within(path, project.environments):
@@ -123,8 +137,8 @@ def _check_request(project: Project, request: Request) -> None:
     if not request.compare and not request.check:
         raise UsageError("--no-compare needs --check, or nothing would tell a right result from a wrong one.")
     if request.tolerance is not None:
-        if not request.command or not request.compare:
-            raise UsageError("--tolerance needs --command, and has no effect with --no-compare.")
+        if not (request.command or request.kernel) or not request.compare:
+            raise UsageError("--tolerance needs --command or --kernel, and has no effect with --no-compare.")
         if not 0 <= request.tolerance < 1:
             raise UsageError("--tolerance is a relative difference, at least 0 and below 1, such as 1e-6.")
     folder = project.root / "eat"
@@ -133,6 +147,7 @@ def _check_request(project: Project, request: Request) -> None:
     names = [
         *_TASK_FILES,
         *(_SPEED_FILES if request.command else ()),
+        *(["kit"] if request.kernel else ()),
         *(["build.sh"] if request.build else ()),
     ]
     if not request.force and (taken := [f"eat/{name}" for name in names if (folder / name).exists()]):
@@ -201,9 +216,5 @@ def _write(folder: Path, draft: Draft) -> tuple[str, ...]:
 
 
 def _ignored_warning(project: Project) -> tuple[str, ...]:
-    try:
-        rule = project.repo.git("check-ignore", "--verbose", "eat/") if project.repo else ""
-    except GitError:
-        return ()
-    rule = rule.partition("\t")[0]
-    return (f"Git ignores eat/ ({rule}). Remove that rule first.",) if rule and ":!" not in rule else ()
+    rule = project.ignore_rule("eat/")
+    return (f"Git ignores eat/ ({rule}). Remove that rule first.",) if rule else ()

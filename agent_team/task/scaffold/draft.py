@@ -4,7 +4,7 @@ import json
 import os
 import shlex
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
@@ -28,6 +28,8 @@ class Request:
     tolerance: float | None = None
     from_eve: Path | None = None
     guidance: Path | None = None
+    kernel: bool = False
+    arrays: str | None = None
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class Draft:
     link: tuple[str, ...]
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    beside: Mapping[str, bytes] = field(default_factory=dict)
+    """New files outside eat/, by their paths from the root."""
 
 
 def render(template: str, **values: object) -> bytes:
@@ -52,11 +56,15 @@ def render(template: str, **values: object) -> bytes:
     return jinja.get_template(template).render(values).encode(errors="replace")
 
 
+def path_line(folder: str) -> str:
+    base = "" if folder.startswith("/") else '"$PWD"/'
+    return f'export PATH={base}{shlex.quote(folder)}:"$PATH"'
+
+
 def build_script(project: Project, command: str) -> bytes:
     lines = ["#!/usr/bin/env bash"]
     if folder := project.bin_folder():
-        base = "" if folder.startswith("/") else '"$PWD"/'
-        lines.append(f'export PATH={base}{shlex.quote(folder)}:"$PATH"')
+        lines.append(path_line(folder))
     if project.folder != ".":
         lines.append(f"cd {shlex.quote(f'./{project.folder}')} || exit")
     lines.append(f"exec bash -o pipefail -c {shlex.quote(command)}\n")

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from pathspec import GitIgnoreSpec
 
 from agent_team.errors import UsageError
-from agent_team.machine.git import Repo, run_git, split_paths
+from agent_team.machine.git import GitError, Repo, run_git, split_paths
 
 SOURCE_SUFFIXES = frozenset(
     f".{suffix}"
@@ -111,6 +111,14 @@ class Project:
             if (active / "bin").is_dir():
                 return str(active / "bin")
         return None
+
+    def ignore_rule(self, path: str) -> str:
+        """Where the rule stands that makes git ignore `path`; empty if there is none."""
+        try:
+            rule = self.repo.git("check-ignore", "--verbose", path).partition("\t")[0] if self.repo else ""
+        except GitError:
+            return ""
+        return "" if ":!" in rule else rule
 
     def make_repository(self, files: Iterable[str], ignore: Iterable[str]) -> None:
         run_git(self.root, "init", "--quiet")
