@@ -1,0 +1,3 @@
+editable: [kernel/]
+link: [.venv]
+min_gain: 2%

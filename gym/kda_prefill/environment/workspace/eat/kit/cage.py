@@ -1,0 +1,143 @@
+"""The judge's hold on the driver: it runs only when it is asked to, and nothing of it outlives the eval."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from . import wire
+from .arrays import Arrays
+from .errors import Rejected
+
+_PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 1, 4, 36
+_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else lambda *_: 0
+_SHOWN_BYTES = 6000
+_PATIENCE = 300  # seconds, for the steps that are the driver's own
+
+
+class Cage:
+    def __init__(self, arrays: Arrays, env: Mapping[str, str]) -> None:
+        _prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)  # closes the judge's memory and output to its own user
+        _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans stay in sight
+        self.memory = wire.SharedMemory(arrays)
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self._strays: list[int] = []
+        ours, theirs = socket.socketpair()
+        ours.settimeout(_PATIENCE)
+        self._channel = wire.Channel(ours)
+        passed = (theirs.fileno(), self.memory.descriptor)
+        arguments = ["--driver", arrays.library.__name__, arrays.device, *map(str, passed)]
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-B", "-u", "-X", "faulthandler", str(Path(__file__).parent), *arguments],
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=self._log,
+                stderr=self._log,
+                pass_fds=passed,
+                start_new_session=True,
+                preexec_fn=lambda: _prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0),
+            )
+
+    def send(self, kind: bytes, body: bytes = b"") -> None:
+        try:
+            self._channel.send(kind, body)
+        except OSError:
+            raise self._ended() from None
+
+    def answer(self, seconds: float = _PATIENCE, spin: bool = False) -> bytes:
+        deadline = time.monotonic() + seconds
+        try:
+            while not (message := self._channel.receive(min(1, seconds), spin)):
+                spin = False
+                if self._process.poll() is not None:
+                    raise self._ended()
+                if time.monotonic() > deadline:
+                    raise Rejected(f"it gave no answer in {seconds:g} s")
+        except OSError:
+            raise self._ended() from None
+        if message[0] != wire.DONE:
+            raise Rejected(message[1][:500].decode(errors="replace"))
+        return message[1]
+
+    def ask(self, kind: bytes, body: bytes = b"", seconds: float = _PATIENCE) -> None:
+        self.thaw()
+        self.send(kind, body)
+        self.answer(seconds)
+
+    def halt(self) -> None:
+        """Start to freeze, without waiting for it."""
+        self._signal(signal.SIGSTOP)
+
+    def freeze(self) -> None:
+        """Stop every thread and process of the candidate's, so that none works while the clock is off."""
+        self.halt()
+        deadline = time.monotonic() + _PATIENCE
+        while not (change := os.waitpid(self._process.pid, os.WUNTRACED | os.WNOHANG))[0]:
+            if time.monotonic() > deadline:
+                raise Rejected("its process could not be stopped between calls")
+            time.sleep(1e-4)
+        if not os.WIFSTOPPED(change[1]):
+            self._process.returncode = os.waitstatus_to_exitcode(change[1])
+            raise self._ended()
+        self._catch_strays()
+
+    def thaw(self) -> None:
+        self._signal(signal.SIGCONT)
+
+    def close(self) -> str:
+        """End the candidate's processes, and return the last of what they printed."""
+        self._strays = []
+        self.halt()
+        self._catch_strays()
+        self._signal(signal.SIGKILL)
+        self._process.wait()
+        with self._log, self._channel.end:
+            self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _SHOWN_BYTES))
+            return self._log.read(_SHOWN_BYTES).decode(errors="replace")
+
+    def _signal(self, number: int) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, number)
+        for pid in self._strays:
+            with suppress(ProcessLookupError, PermissionError):
+                os.kill(pid, number)
+
+    def _catch_strays(self) -> None:
+        """Stop the processes that have left the driver's group, and those that they started meanwhile."""
+        self._strays = []
+        while new := _strays(self._process.pid).difference(self._strays):
+            self._strays += new
+            self.halt()
+
+    def _ended(self) -> Rejected:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(5)
+        if (code := self._process.returncode) is None:
+            return Rejected("it closed its connection to the judge")
+        how = f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exit code {code}"
+        return Rejected(f"its process ended with {how}")
+
+
+def _strays(group: int) -> set[int]:
+    """This process's descendants outside `group` and its own session, which holds the reference's helpers."""
+    children: dict[int, list[tuple[int, bool]]] = {}
+    own_session = os.getsid(0)
+    for name in filter(str.isdigit, os.listdir("/proc") if sys.platform == "linux" else ()):  # noqa: PTH208
+        with suppress(OSError, ValueError):
+            fields = Path("/proc", name, "stat").read_bytes().rpartition(b")")[2].split()
+            parent, its_group, session = map(int, fields[1:4])
+            children.setdefault(parent, []).append((int(name), its_group != group and session != own_session))
+    family = [(os.getpid(), False)]
+    for pid, _ in family:
+        family += children.pop(pid, [])
+    return {pid for pid, stray in family if stray}

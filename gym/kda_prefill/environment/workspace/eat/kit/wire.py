@@ -1,0 +1,67 @@
+"""What the judge and the driver share: a socket for short messages, and a block of memory for the arrays."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import select
+import socket
+import struct
+import tempfile
+import time
+
+from .arrays import Array, Arrays
+
+LOAD, PREPARE, GO, COLLECT = b"L", b"P", b"G", b"C"  # from the judge
+DONE, FAILED = b"D", b"F"  # from the driver
+_HEADER = struct.Struct("<cI")
+_SPIN_SECONDS = 0.2
+
+
+class Channel:
+    def __init__(self, end: socket.socket) -> None:
+        self.end, self._received = end, b""
+        self._poll = select.poll()
+        self._poll.register(end, select.POLLIN)
+
+    def send(self, kind: bytes, body: bytes = b"") -> None:
+        self.end.sendall(_HEADER.pack(kind, len(body)) + body)
+
+    def receive(self, seconds: float, spin: bool = False) -> tuple[bytes, bytes] | None:
+        """The next message, or None if it is not whole in time. Spinning saves the time that waking takes."""
+        started = time.monotonic()
+        while True:
+            if len(self._received) >= _HEADER.size:
+                kind, size = _HEADER.unpack_from(self._received)
+                if len(self._received) >= (end := _HEADER.size + size):
+                    body, self._received = self._received[_HEADER.size : end], self._received[end:]
+                    return kind, body
+            if (waited := time.monotonic() - started) > seconds:
+                return None
+            if self._poll.poll(0 if spin and waited < _SPIN_SECONDS else 1000 * (seconds - waited)):
+                if not (more := self.end.recv(1 << 16)):
+                    raise ConnectionResetError
+                self._received += more
+
+
+class SharedMemory:
+    """A file without a name. It is not in /dev/shm, which containers keep small."""
+
+    def __init__(self, arrays: Arrays, descriptor: int | None = None) -> None:
+        self.descriptor = _nameless_file() if descriptor is None else descriptor
+        self._arrays, self._size = arrays, 0
+
+    def first(self, size: int) -> Array:
+        """Its first bytes. The mapping is kept where possible, or each call would pay for its page faults."""
+        if size > self._size:
+            if size > os.fstat(self.descriptor).st_size:
+                os.ftruncate(self.descriptor, size)
+            self._block, self._size = self._arrays.over(mmap.mmap(self.descriptor, size)), size
+        return self._block[:size]
+
+
+def _nameless_file() -> int:
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("eat-kit")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())

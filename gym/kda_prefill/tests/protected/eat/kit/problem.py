@@ -1,0 +1,123 @@
+"""Reads the user's problem.py, and names what is wrong with it."""
+
+from __future__ import annotations
+
+import importlib.util
+import math
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from .arrays import Array
+from .errors import BadProblem
+
+Sizes = Mapping[str, Any]
+
+
+class Problem:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        spec = importlib.util.spec_from_file_location("eat_problem", path)
+        if not (path.is_file() and spec and spec.loader):
+            raise BadProblem(f"There is no Python file {path}.")
+        self._module = sys.modules["eat_problem"] = importlib.util.module_from_spec(spec)
+        sys.addaudithook(self._keep_the_candidate_out)
+        spec.loader.exec_module(self._module)
+
+        read = self._read
+        self.library: str = read("ARRAYS", '"numpy" or "torch"', lambda v: v in ("numpy", "torch"))
+        self.candidate: str = read("CANDIDATE", "a .py file's path from the root", _is_python_path)
+        self.unit: str = read("UNIT", "a text", lambda v: isinstance(v, str), "calls")
+        self.warmups: int = read("WARMUPS", "a whole number above 0", _is_count, 2)
+        self.repeats: int = read("REPEATS", "a whole number above 0", _is_count, 9)
+        self.seconds: float = read("TIMEOUT", "a number of seconds above 0", _is_amount, 300)
+        self.output_types: Mapping[str, str] = read(
+            "OUTPUT_TYPES", "a dict of type names, by output", _dict_of(lambda v: isinstance(v, str)), {}
+        )
+        self._tolerance = read(
+            "TOLERANCE",
+            "a number from 0 to below 1, or a dict of them by output",
+            lambda v: _is_tolerance(v) or _dict_of(_is_tolerance)(v),
+        )
+        self._workloads = read("workloads", "a function", callable)
+        self._make_inputs = read("make_inputs", "a function", callable)
+        self._reference = read("reference", "a function", callable)
+        self._work = read("work", "a function", callable, lambda **_: 1)
+        self._pieces = read("pieces", "a function", callable, lambda *_, **__: {})
+
+    def workloads(self, device: str) -> Mapping[str, Sizes]:
+        return self._named(
+            "workloads", self._workloads(device), "dicts of sizes", lambda v: isinstance(v, dict)
+        )
+
+    def make_inputs(self, generator: Any, sizes: Sizes) -> Mapping[str, Any]:
+        return self._named("make_inputs", self._make_inputs(generator, **sizes), "inputs", lambda _: True)
+
+    def reference(self, inputs: Mapping[str, Any], is_array: Callable[[Any], bool]) -> Mapping[str, Array]:
+        outputs = self._named("reference", self._reference(**inputs), f"{self.library} arrays", is_array)
+        if both := sorted(outputs.keys() & inputs.keys()):
+            raise BadProblem(f"{self._path}: `{both[0]}` names both an input and an output. Rename one.")
+        if unknown := sorted(self.output_types.keys() - outputs.keys()):
+            raise BadProblem(
+                f"{self._path}: OUTPUT_TYPES names `{unknown[0]}`, which `reference` doesn't return."
+            )
+        return outputs
+
+    def work(self, sizes: Sizes) -> float:
+        if not _is_amount(work := self._work(**sizes)):
+            raise BadProblem(f"{self._path}: `work` must return a number above 0, not {work!r}.")
+        return float(work)
+
+    def pieces(self, output: str, sizes: Sizes) -> Iterable[tuple[str, Any]]:
+        """The parts of an output that must be within the tolerance on their own: a label and an index each."""
+        return dict(self._pieces(output, **sizes)).items()
+
+    def tolerance(self, output: str) -> float:
+        if not isinstance(self._tolerance, dict):
+            return float(self._tolerance)
+        if output not in self._tolerance:
+            raise BadProblem(f"{self._path}: TOLERANCE has no entry for `{output}`.")
+        return float(self._tolerance[output])
+
+    def _read(self, name: str, wanted: str, fits: Callable[[Any], bool], default: Any = None) -> Any:
+        value = getattr(self._module, name, default)
+        if not fits(value):
+            found = "is missing" if value is None else f"is {value!r}"
+            raise BadProblem(f"{self._path}: `{name}` {found}, and must be {wanted}.")
+        return value
+
+    def _named(self, function: str, value: Any, wanted: str, fits: Callable[[Any], bool]) -> dict[str, Any]:
+        if not (_dict_of(fits)(value) and value):
+            raise BadProblem(f"{self._path}: `{function}` must return a dict of {wanted}, by name.")
+        return dict(value)
+
+    def _keep_the_candidate_out(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """Code in the judge's process could replace its clock and its comparison."""
+        if event != "exec" or not isinstance(candidate := getattr(self._module, "CANDIDATE", None), str):
+            return
+        file = Path(getattr(arguments[0], "co_filename", ""))
+        if file.name == Path(candidate).name and file.resolve() == Path(candidate).resolve():
+            raise BadProblem(f"{self._path} imports {candidate}. Copy what the reference needs into eat/.")
+
+
+def _is_python_path(value: Any) -> bool:
+    return isinstance(value, str) and value.endswith(".py") and not Path(value).is_absolute()
+
+
+def _is_count(value: Any) -> bool:
+    return type(value) is int and value > 0
+
+
+def _is_amount(value: Any) -> bool:
+    return hasattr(value, "__float__") and 0 < float(value) < math.inf
+
+
+def _is_tolerance(value: Any) -> bool:
+    return isinstance(value, (int, float)) and 0 <= value < 1
+
+
+def _dict_of(fits: Callable[[Any], bool]) -> Callable[[Any], bool]:
+    return lambda value: (
+        isinstance(value, dict) and all(isinstance(k, str) and fits(v) for k, v in value.items())
+    )
