@@ -146,11 +146,10 @@ class Checkout:
         for folder in ("objects/info", "refs/heads", "info"):
             (git_dir / folder).mkdir(parents=True)
         common = self.repo.common_dir
-        # Tags come along for builds that derive their version from `git describe`.
-        tags = self.repo.raw("for-each-ref", "--format=%(objectname) %(refname)", "refs/tags")
         heads = "".join(f"{sha} refs/heads/{name}\n" for name, sha in {"work": commit, **branches}.items())
         excludes = "\n".join([read_text(common / "info/exclude"), *self._link_patterns(), ""])
-        (git_dir / "packed-refs").write_bytes(heads.encode() + tags)
+        # Tags come along for builds that derive their version from `git describe`.
+        (git_dir / "packed-refs").write_bytes(heads.encode() + self.repo.tags)
         (git_dir / "HEAD").write_bytes(b"ref: refs/heads/work\n")
         (git_dir / "objects/info/alternates").write_bytes(os.fsencode(common / "objects") + b"\n")
         (git_dir / "info/exclude").write_bytes(os.fsencode(excludes))
@@ -160,7 +159,7 @@ class Checkout:
         self._write_config()
 
     def _write_config(self) -> None:
-        sha256 = self.repo.git("rev-parse", "--show-object-format") == "sha256"
+        sha256 = self.repo.is_sha256
         config = self.root / ".git/config"
         remove(config)
         config.write_text(

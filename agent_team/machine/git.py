@@ -1,13 +1,14 @@
 """The user's repository, through plumbing that leaves its checkout, index and hooks alone."""
 
 import os
+import re
 import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from agent_team.errors import EatError, UsageError
@@ -17,6 +18,8 @@ AUTHOR_EMAIL = "eat@localhost"
 SUBMODULE = "160000"
 SYMLINK = "120000"
 _ABSENT = "000000"
+_OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+_MOST_REMEMBERED = 4096
 _SETTINGS = (
     "core.hooksPath=/dev/null",
     "core.fsmonitor=false",
@@ -118,6 +121,26 @@ class Repo:
     def common_dir(self) -> Path:
         return (self.root / self.git("rev-parse", "--git-common-dir")).resolve()
 
+    @cached_property
+    def is_sha256(self) -> bool:
+        return self.git("rev-parse", "--show-object-format") == "sha256"
+
+    @cached_property
+    def tags(self) -> bytes:
+        """As lines of packed-refs, and as they were when first asked for."""
+        return self.raw("for-each-ref", "--format=%(objectname) %(refname)", "refs/tags")
+
+    @cached_property
+    def _trees(self) -> dict[str, str]:
+        """What an object's id names can't change."""
+        return {}
+
+    def _remember(self, commit: str, tree: str) -> None:
+        if len(self._trees) > _MOST_REMEMBERED:
+            self._trees.clear()
+        if _OBJECT_ID.fullmatch(commit) and _OBJECT_ID.fullmatch(tree):
+            self._trees.update({commit: tree, tree: tree})
+
     def resolve(self, name: str) -> str | None:
         try:
             return self.git("rev-parse", "--verify", "--quiet", name)
@@ -130,7 +153,9 @@ class Repo:
         raise UsageError("This repository has no commit yet. Commit the program and eat/ first.")
 
     def tree(self, commit: str) -> str:
-        return self.git("rev-parse", f"{commit}^{{tree}}")
+        tree = self._trees.get(commit) or self.git("rev-parse", f"{commit}^{{tree}}")
+        self._remember(commit, tree)
+        return tree
 
     def files(self, commit: str, *under: str) -> dict[str, Entry]:
         listing = self.raw("--literal-pathspecs", "ls-tree", "-r", "-z", commit, "--", *under)
@@ -146,9 +171,11 @@ class Repo:
 
     def changes(self, old: str, new: str) -> list[Change]:
         """What differs between two commits or trees. A rename is a deletion and an addition."""
-        words = split_paths(
-            self.raw("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", old, new)
-        )
+        old, new = (self._trees.get(name, name) for name in (old, new))
+        if old == new:
+            return []
+        is_fixed = _OBJECT_ID.fullmatch(old) and _OBJECT_ID.fullmatch(new)
+        words = split_paths((_fixed_diff if is_fixed else _diff)(self, old, new))
         found = []
         for about, path in zip(words[::2], words[1::2], strict=True):
             old_mode, new_mode, old_sha, new_sha, _ = about.lstrip(":").split()
@@ -171,7 +198,7 @@ class Repo:
             return self.tree(commit)
         with self.scratch_index() as index:
             self.git("read-tree", commit, index=index)
-            removed = Entry("0", "0" * len(self.tree(commit)))
+            removed = Entry("0", "0" * (64 if self.is_sha256 else 40))
             lines = (f"{(e or removed).mode} {(e or removed).sha}\t{path}\0" for path, e in entries.items())
             self.git("update-index", "-z", "--index-info", stdin=os.fsencode("".join(lines)), index=index)
             return self.git("write-tree", index=index)
@@ -181,7 +208,9 @@ class Repo:
 
     def commit(self, tree: str, message: str, *parents: str) -> str:
         flags = (word for parent in parents for word in ("-p", parent))
-        return self.git("commit-tree", tree, *flags, stdin=message.encode(errors="replace"))
+        commit = self.git("commit-tree", tree, *flags, stdin=message.encode(errors="replace"))
+        self._remember(commit, tree)
+        return commit
 
     def set_ref(self, ref: str, commit: str) -> None:
         self.git("update-ref", "--no-deref", ref, commit)
@@ -193,3 +222,10 @@ class Repo:
         """Paths that are edited, staged or untracked in the user's checkout."""
         status = self.raw("status", "--porcelain", "-z", "--no-renames", "--", *under)
         return [line[3:] for line in split_paths(status)]
+
+
+def _diff(repo: Repo, old: str, new: str) -> bytes:
+    return repo.raw("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", old, new)
+
+
+_fixed_diff = lru_cache(maxsize=32)(_diff)

@@ -4,16 +4,23 @@ It is a script, started once for each agent, eval and hook. It ends the whole tr
 exits, when it is told to (SIGTERM, or SIGUSR1 for a short grace), and when the harness dies. On
 Linux it adopts orphans, so `setsid` and double forks stay in its tree; elsewhere it finds them by a
 variable that they inherit.
+
+Its start is paid for every eval, so it does without json, signal, contextlib and, on Linux, psutil: importing
+those takes three times as long as all the rest.
 """
 
-import contextlib
 import ctypes
-import json
 import os
 import select
-import signal
 import sys
 import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+    from typing import Any
+else:
+    import _signal as signal
 
 ORDERS = "EAT_KEEPER"
 MARK = "EAT_KEPT_BY"
@@ -25,20 +32,55 @@ _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 def marked(prefix: str) -> list[int]:
     """The processes that were started under a keeper whose mark begins with `prefix`."""
+    if _LINUX:
+        entry = os.fsencode(f"\0{MARK}={prefix}")
+        return [pid for pid, text in _of_others("environ") if entry in b"\0" + text]
     import psutil
 
+    others = (process for process in psutil.process_iter(["environ"]) if process.pid != os.getpid())
+    return [
+        process.pid for process in others if (process.info["environ"] or {}).get(MARK, "").startswith(prefix)
+    ]
+
+
+def _of_others(name: str) -> list[tuple[int, bytes]]:
+    """One file of /proc for each process but this one."""
     found = []
-    for process in psutil.process_iter():
-        with contextlib.suppress(psutil.Error, OSError):
-            if process.environ().get(MARK, "").startswith(prefix) and process.pid != os.getpid():
-                found.append(process.pid)
+    for pid in (int(entry) for entry in os.listdir("/proc") if entry.isdigit()):
+        try:
+            with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+                found.append((pid, file.read()))
+        except OSError:
+            continue
+    return [(pid, text) for pid, text in found if pid != os.getpid()]
+
+
+def _descendants() -> dict[int, str]:
+    """With their names."""
+    if not _LINUX:
+        import psutil
+
+        return {process.pid: "" for process in psutil.Process().children(recursive=True)}
+    children: dict[int, dict[int, str]] = {}
+    for pid, text in _of_others("stat"):
+        before, _, after = text.rpartition(b") ")
+        if after:
+            children.setdefault(int(after.split()[1]), {})[pid] = os.fsdecode(before.partition(b"(")[2])
+    found: dict[int, str] = {}
+    waiting = [os.getpid()]
+    while waiting:
+        own = children.pop(waiting.pop(), {})
+        found |= own
+        waiting += own
     return found
 
 
 def send(pids: list[int], signum: int) -> None:
     for pid in pids:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
+        try:
             os.kill(pid, signum)
+        except (ProcessLookupError, PermissionError):
+            continue
 
 
 class Keeper:
@@ -86,14 +128,8 @@ class Keeper:
     def alive(self, spare: str = "") -> list[int]:
         if not self.reap() and _LINUX:
             return []
-        import psutil
-
-        found = [] if _LINUX else marked(self.mark)
-        for process in psutil.Process().children(recursive=True):
-            with contextlib.suppress(psutil.Error):
-                if process.name() != spare:
-                    found.append(process.pid)
-        return found
+        found = [pid for pid, name in _descendants().items() if not spare or name != spare]
+        return found if _LINUX else found + marked(self.mark)
 
     def end_all(self) -> None:
         # bubblewrap would answer SIGTERM by killing its whole namespace, with no grace.
@@ -124,11 +160,21 @@ def _prctl(option: int, value: int) -> None:
         ctypes.CDLL(None).prctl(option, int(value), 0, 0, 0)
 
 
+def _from_json(text: str) -> "Any":
+    from _json import make_scanner
+
+    class Settings:
+        strict, parse_float, parse_int = True, float, int
+        object_hook = object_pairs_hook = parse_constant = None
+
+    return make_scanner(Settings())(text, 0)[0]  # type: ignore[arg-type]
+
+
 def main() -> int:
-    orders = json.loads(os.environ.pop(ORDERS))
+    orders = _from_json(os.environ.pop(ORDERS))
     env = {name: value for name, value in os.environ.items() if name not in orders["drop"]}
     env |= orders["env"] | {MARK: orders["mark"]}
-    with contextlib.suppress(PermissionError):
+    if os.getpgrp() != os.getpid():
         os.setsid()  # so that a signal to the harness's group leaves the keeper to do its job
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
     keeper = Keeper(orders["parent"], orders["grace"], orders["mark"])

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import signal
+import sys
 import uuid
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -15,7 +16,7 @@ from agent_team.home import PYTHON
 from agent_team.machine import keeper
 from agent_team.machine.clock import Clock
 
-KEEPER = (*PYTHON, "-B", keeper.__file__)
+KEEPER = (*PYTHON, "-BS" if sys.platform == "linux" else "-B", keeper.__file__)
 MAX_OUTPUT = 64 * 2**20
 
 
