@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from agent_team.cli import audit, control, demo, gym, init, launch, measure, report, results, room, watch
+from agent_team.cli import audit, control, demo, gpu, gym, init, launch, measure, report, results, room, watch
 from agent_team.cli.common import say
 from agent_team.errors import EatError
 
@@ -38,7 +38,7 @@ app.command(context_settings=_PASS_ON)(results.diff)
 app.command()(results.apply)
 app.command()(report.report)
 app.command()(report.export)
-app.command(context_settings=_PASS_ON)(measure.gpu)
+app.command(context_settings=_PASS_ON)(gpu.gpu)
 app.command(context_settings=_PASS_ON)(control.learn)
 app.add_typer(gym.app, name="gym")
 app.command(hidden=True, context_settings=_PASS_ON)(room.sandbox)

@@ -1,10 +1,9 @@
-"""`eat eval`, `verify`, `doctor` and `gpu`."""
+"""`eat eval`, `verify` and `doctor`."""
 
 import os
-import signal
-import subprocess
+import sys
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,7 +13,7 @@ from agent_team.cli.common import Gpus, agent_socket, find_repo, record_of, requ
 from agent_team.cli.launch import Agents
 from agent_team.cli.room import go_to_room
 from agent_team.errors import EatError, UsageError
-from agent_team.machine.gpus import LEASED, chosen_gpus, list_gpus, showing_only, with_gpu_variables
+from agent_team.machine.gpus import LEASED
 from agent_team.units import some
 
 if TYPE_CHECKING:
@@ -34,7 +33,7 @@ def evaluate(
     if socket := agent_socket():
         if revision:
             raise UsageError("An agent's `eat eval` scores its worktree. Check the commit out first.")
-        with _asking(socket, {"ask": "eval"}) as answer:
+        with asking(socket, {"ask": "eval"}) as answer:
             _show(answer["output"], answer["score"], answer["failure"], answer["remarks"])
         return
     import asyncio
@@ -46,7 +45,7 @@ def evaluate(
     repo = find_repo()
     if revision:  # it may be the agents' code
         go_to_room(repo, read_history(record_of(repo)))
-    ground, _ = _survey_working(repo, gpus, only_task=False)
+    ground, _ = survey_working(repo, gpus, only_task=False)
     commit = ground.commit
     if revision:
         if not (named := repo.resolve(f"{revision}^{{commit}}")):
@@ -54,7 +53,7 @@ def evaluate(
         commit = repo.commit(
             pinned_tree(repo, named, commit, ground.task.rules), "with the present task", named
         )
-    result = asyncio.run(offline.evaluate(ground, commit, _waiting))
+    result = asyncio.run(offline.evaluate(ground, commit, say_waiting, warn))
     _show(result.output, result.score, result.failure, [])
 
 
@@ -103,7 +102,7 @@ def doctor(gpus: Gpus = None, agent: Agents = None) -> None:
         check_machine(None, gpus, agent or "claude", report)
         report(Finding("warn", "task", "there is none here yet; `eat init` writes one"))
     else:
-        ground, history = _survey_working(repo, gpus, only_task=True)
+        ground, history = survey_working(repo, gpus, only_task=True)
         recorded = history.launch.settings.agent if history.launches else "claude"
         check_machine(ground, gpus, agent or recorded, report)
         if ground.commit != repo.head():
@@ -118,69 +117,31 @@ def doctor(gpus: Gpus = None, agent: Agents = None) -> None:
     raise typer.Exit(int("fail" in levels))
 
 
-def gpu(
-    command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]")] = None,
-    count: Annotated[int, typer.Option(min=1, metavar="N", help="How many GPUs the command needs.")] = 1,
-    gpus: Gpus = None,
-) -> None:
-    """Run a command alone on a GPU, or in the CPU slot if there is none. With no command, list the GPUs."""
-
-    if not command:
-        say(
-            "\n".join(f"{g.index}  {g.name}  {g.uuid}" for g in list_gpus(os.environ)) or "No GPU is visible."
-        )
-    elif os.environ.get(LEASED):
-        raise typer.Exit(_run(command, dict(os.environ)))
-    elif socket := agent_socket():
-        with _asking(socket, {"ask": "gpu", "count": count}) as answer:
-            raise typer.Exit(_run(command, with_gpu_variables(os.environ, answer["env"])))
-    else:
-        raise typer.Exit(_run_leased(command, count, gpus))
+def echo(stream: int, data: bytes) -> None:
+    with suppress(OSError):  # as in `eat gpu ... | head`
+        (file := (sys.stdout if stream == 1 else sys.stderr).buffer).write(data)
+        file.flush()
 
 
-def _run_leased(command: list[str], count: int, wanted: str | None) -> int:
-    import asyncio
-
-    from agent_team.machine.leases import Holder, Leases
-
-    chosen = chosen_gpus(wanted, os.environ)
-
-    def on_wait(holders: tuple[Holder, ...]) -> None:
-        say(f"Waiting for {some([f'{holder.who} on {holder.device}' for holder in holders])}.", error=True)
-
-    async def leased() -> int:
-        async with Leases(chosen, os.environ).take(
-            f"`eat gpu` in {Path.cwd()}", count=count, on_wait=on_wait
-        ) as lease:
-            return _run(command, showing_only(lease.gpus, os.environ))
-
-    return asyncio.run(leased())
-
-
-def _run(command: list[str], env: dict[str, str]) -> int:
-    from agent_team.machine.keeper import die_with_parent
-
-    try:
-        child = subprocess.Popen(command, env=env | {LEASED: "1"}, preexec_fn=die_with_parent)
-    except OSError as error:
-        raise UsageError(f"Cannot run {command[0]}: {error.strerror}.") from None
-    for signum in (signal.SIGTERM, signal.SIGINT):  # the lease must last as long as the command does
-        signal.signal(signum, lambda number, _: child.send_signal(number))
-    return child.wait() if child.wait() >= 0 else 128 - child.returncode
+def warn(text: str) -> None:
+    say(f"Warning: {text}", error=True)
 
 
 @contextmanager
-def _asking(socket: Path, request: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def asking(socket: Path, request: dict[str, Any]) -> Iterator[dict[str, Any]]:
     from agent_team.run.operator import ask
 
     with closing(ask(socket, request)) as answers:
-        while "waiting" in (answer := next(answers)):
-            say(f"Waiting for {answer['waiting']}.", error=True)
+        while {"waiting", "stream"} & (answer := next(answers)).keys():
+            if "waiting" in answer:
+                say(f"Waiting for {answer['waiting']}.", error=True)
+            else:
+                echo(answer["stream"], answer["data"].encode("latin-1"))
         yield answer
 
 
 @contextmanager
-def _waiting(behind: Sequence[str]) -> Iterator[None]:
+def say_waiting(behind: Sequence[str]) -> Iterator[None]:
     say(f"Waiting for {some(behind)}.", error=True)
     yield
 
@@ -194,7 +155,7 @@ def _show(output: str, score: float | None, failure: str, remarks: list[str]) ->
         say(f"SCORE: {score:.15g}")
 
 
-def _survey_working(repo: "Repo", gpus: str | None, *, only_task: bool) -> tuple["Ground", "History"]:
+def survey_working(repo: "Repo", gpus: str | None, *, only_task: bool) -> tuple["Ground", "History"]:
     from agent_team.journal.journal import read_history
     from agent_team.run.ground import survey
     from agent_team.run.offline import working_commit

@@ -1,8 +1,10 @@
 """What an agent may ask of the harness over its own socket: an eval, a GPU, a line of memory."""
 
 import asyncio
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager
+from pathlib import Path
 
 from agent_team.errors import EatError, UsageError
 from agent_team.journal.events import AgentEvaluated
@@ -11,6 +13,7 @@ from agent_team.machine.clock import Stopwatch
 from agent_team.machine.gpus import Gpu, showing_only
 from agent_team.machine.sockets import Message
 from agent_team.referee.boundary import Boundary
+from agent_team.referee.cluster.runner import ClusterRunner, Errand
 from agent_team.referee.local import LocalRunner
 from agent_team.referee.runner import Build
 from agent_team.referee.station import Station, Waiting
@@ -31,12 +34,23 @@ class Desk:
         self._built: tuple[str, Build] | None = None
 
     async def answer(self, request: Message, send: Send) -> None:
+        runner = self._lab.runner
         match request["ask"]:
             case "eval":
                 async with self._one_eval:
                     await self._evaluate(send)
-            case "gpu":
-                await self._lend(int(request["count"]), send)
+            case "gpu" | "command" if self._context.site.gpus and not self._gpus:
+                raise EatError("Your role has no GPU. `eat eval` still works.")
+            case "gpu" if isinstance(runner, LocalRunner):
+                await self._lend(runner, int(request["count"]), send)
+            case "gpu":  # the asker packs the files itself, so that it can send none that it may not read
+                checkout = self._boundary.checkout
+                changed = await asyncio.to_thread(checkout.changed, ("__pycache__/",))
+                send({"root": str(checkout.root), "changed": changed, "scratch": str(checkout.scratch)})
+            case "command" if isinstance(runner, ClusterRunner):
+                await self._execute(runner, request, send)
+            case "devices":
+                send({"cluster": runner.describe() if isinstance(runner, ClusterRunner) else None})
             case "learn" if self._may_learn:
                 self._context.engine.memory.learn(f"iter {self._context.path}", str(request["text"]))
                 send({"done": True})
@@ -74,11 +88,7 @@ class Desk:
         )
         send({"output": result.output, "score": result.score, "failure": result.failure, "remarks": remarks})
 
-    async def _lend(self, count: int, send: Send) -> None:
-        if self._context.site.gpus and not self._gpus:
-            raise EatError("Your role has no GPU. `eat eval` still works.")
-        runner = self._lab.runner
-        assert isinstance(runner, LocalRunner)
+    async def _lend(self, runner: LocalRunner, count: int, send: Send) -> None:
         bench = runner.bench(self._lab.need(self._context.path, self._gpus, count, self._waiting(send)))
         try:
             await bench.hold()
@@ -86,6 +96,23 @@ class Desk:
             await asyncio.Event().wait()  # until the asker hangs up, or dies
         finally:
             await bench.close()
+
+    async def _execute(self, runner: ClusterRunner, request: Message, send: Send) -> None:
+        """The asker's parcel goes to a node with its command, and is replaced by what that changed."""
+        context, checkout = self._context, self._boundary.checkout
+        need = self._lab.need(context.path, (), int(request["count"]), self._waiting(send))
+
+        def hear(stream: int, data: bytes) -> None:
+            send({"stream": stream, "data": data.decode("latin-1")})
+
+        # The harness is not confined, so it follows no link of the agent's.
+        name = checkout.scratch / Path(request["parcel"]).name
+        with os.fdopen(os.open(name, os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK), "r+b") as parcel:
+            argv = [str(word) for word in request["argv"]]
+            errand = Errand(argv, str(checkout.root), str(request["cwd"]), self._boundary.start, parcel)
+            await self._lab.gate.passed()
+            code, remarks = await runner.execute(errand, context.path, need, hear)
+        send({"status": code, "remarks": remarks})
 
     def _waiting(self, send: Send) -> Waiting:
         @contextmanager

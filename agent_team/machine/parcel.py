@@ -13,13 +13,13 @@ from agent_team.machine.files import remove
 _GONE = tarfile.FIFOTYPE  # stands for a deleted file; real pipes don't travel
 
 
-def pack(root: Path, paths: Iterable[str], into: IO[bytes], *, outside_too: bool = False) -> None:
-    """Paths that don't exist travel as deletions. `outside_too` packs what absolute links point to."""
+def pack(root: Path, paths: Iterable[str], into: IO[bytes], *, whole: bool = False) -> None:
+    """Paths that don't exist travel as deletions. `whole` packs what is in folders, and behind absolute links."""
     with tarfile.open(fileobj=into, mode="w|") as archive:
         waiting = sorted(paths, reverse=True)
         while waiting:
             file, member = root / (path := waiting.pop()), tarfile.TarInfo(path)
-            followed = outside_too and file.is_symlink() and file.readlink().is_absolute() and file.exists()
+            followed = whole and file.is_symlink() and file.readlink().is_absolute() and file.exists()
             if file.is_symlink() and not followed:
                 member.type, member.linkname = tarfile.SYMTYPE, str(file.readlink())
             elif file.is_file():
@@ -30,33 +30,33 @@ def pack(root: Path, paths: Iterable[str], into: IO[bytes], *, outside_too: bool
                 continue
             elif file.is_dir():
                 member.type = tarfile.DIRTYPE
-                if outside_too:
+                if whole:
                     waiting += [f"{path}/{child.name}" for child in file.iterdir()]
             else:
                 member.type = _GONE
             archive.addfile(member)
 
 
-def unpack(parcel: IO[bytes], root: Path) -> list[str]:
-    """Returns the files that it wrote or deleted. Nothing is ever written through a link, or out of `root`."""
+def unpack(parcel: IO[bytes], root: Path, *, through_links: bool = False) -> list[str]:
+    """Returns the files that it wrote or deleted. Unless `through_links`, a link in the way becomes a folder."""
     done = []
     try:
         with tarfile.open(fileobj=parcel, mode="r|") as archive:
             for member in archive:
-                if _lay(archive, member, root):
+                if _lay(archive, member, root, through_links):
                     done.append(member.name)
     except tarfile.TarError as error:
         raise EatError(f"The files that were sent are damaged: {error}.") from None
     return done
 
 
-def _lay(archive: tarfile.TarFile, member: tarfile.TarInfo, root: Path) -> bool:
+def _lay(archive: tarfile.TarFile, member: tarfile.TarInfo, root: Path, through_links: bool) -> bool:
     path = PurePosixPath(member.name)
     if path.is_absolute() or not path.parts or not {"..", ".git"}.isdisjoint(path.parts):
         raise EatError(f"{member.name} is no path inside the checkout, so it cannot be sent.")
     target = root / path
     for folder in (root / up for up in (*reversed(path.parents[:-1]), *[path] * member.isdir())):
-        if folder.is_symlink() or not folder.is_dir():
+        if (folder.is_symlink() and not through_links) or not folder.is_dir():
             if member.type == _GONE:
                 return False
             remove(folder)

@@ -49,7 +49,7 @@ class Boundary:
     def __init__(
         self, checkout: Checkout, start: str, rules: PathRules, owns: Ownership, calibration: Calibration
     ) -> None:
-        self._checkout, self._start, self._rules, self._owns = checkout, start, rules, owns
+        self.checkout, self.start, self._rules, self._owns = checkout, start, rules, owns
         self._products, self._defaults = set(calibration.products), calibration.defaults
         # A `build/` that holds committed files is source.
         roots = checkout.repo.git("ls-tree", "--name-only", start).splitlines()
@@ -59,40 +59,36 @@ class Boundary:
     def strays(self) -> list[str]:
         """What is changed right now, and will not be kept."""
         paths, _ = self._changed()
-        inside = tuple(f"{path}/" for path in self._checkout.submodule_paths())
+        inside = tuple(f"{path}/" for path in self.checkout.submodule_paths())
         return [
             path
             for path in paths
             if path not in self._products
-            and (
-                f"{path}/".startswith(inside) or not self._allowed(path, _target(self._checkout.root / path))
-            )
+            and (f"{path}/".startswith(inside) or not self._allowed(path, _target(self.checkout.root / path)))
         ]
 
     def collect(self) -> Collected:
-        repo = self._checkout.repo
+        repo = self.checkout.repo
         paths, left_out = self._changed()
-        as_left = self._checkout.snapshot(paths)
-        dropped = set(self._checkout.changed(self._caches, ignored_too=True)).difference(paths, left_out)
+        as_left = self.checkout.snapshot(paths)
+        dropped = set(self.checkout.changed(self._caches, ignored_too=True)).difference(paths, left_out)
         left_out += sorted(path for path in dropped if path.endswith(_SOURCES) and self._rules.may_edit(path))
-        strays = [
-            c for c in repo.changes(self._start, as_left) if not self._allowed(c.path, _stored(repo, c))
-        ]
+        strays = [c for c in repo.changes(self.start, as_left) if not self._allowed(c.path, _stored(repo, c))]
         tree = repo.overlay(as_left, {change.path: change.before for change in strays})
-        changed = tuple(change.path for change in repo.changes(self._start, tree))
-        inside = tuple(f"{path}/" for path in self._checkout.submodule_paths())
+        changed = tuple(change.path for change in repo.changes(self.start, tree))
+        inside = tuple(f"{path}/" for path in self.checkout.submodule_paths())
         restored = {c.path for c in strays} | {path for path in paths if f"{path}/".startswith(inside)}
         return Collected(tree, as_left, changed, tuple(sorted(restored - self._products)), tuple(left_out))
 
     def _changed(self) -> tuple[list[str], list[str]]:
         """The changed paths, and apart from them the new files that look like build output."""
-        paths = self._checkout.changed(self._excludes)
-        hashes = {path: small_file_hash(self._checkout.root / path) for path in self._defaults}
+        paths = self.checkout.changed(self._excludes)
+        hashes = {path: small_file_hash(self.checkout.root / path) for path in self._defaults}
         own = [path for path, digest in hashes.items() if digest not in (None, self._defaults[path])]
         if own:
-            paths = sorted({*paths, *set(own).intersection(self._checkout.changed(self._caches))})
-        bulky = [path for path in paths if _is_bulk(self._checkout.root / path)]
-        tracked = self._checkout.repo.files(self._start) if bulky else {}
+            paths = sorted({*paths, *set(own).intersection(self.checkout.changed(self._caches))})
+        bulky = [path for path in paths if _is_bulk(self.checkout.root / path)]
+        tracked = self.checkout.repo.files(self.start) if bulky else {}
         left_out = {path for path in bulky if path not in tracked}
         return [path for path in paths if path not in left_out], sorted(left_out)
 

@@ -7,8 +7,18 @@ from agent_team.journal.ledger import Share
 from agent_team.machine.files import walk
 from agent_team.referee.runner import Measurement
 from agent_team.referee.station import Lab, Station
+from agent_team.task.site import Site
 
 _PATH = "heldout"
+
+
+def heldout_version(site: Site) -> str:
+    files = (
+        (path, e.stat().st_size, e.stat().st_mtime_ns)
+        for path, e in walk(site.repo.root / site.task.heldout)
+        if e.is_file()
+    )
+    return hashlib.sha256(ascii(sorted(files)).encode()).hexdigest()[:16]
 
 
 async def measure_heldout(lab: Lab, budget: Share, *, again: bool = False) -> None:
@@ -16,12 +26,7 @@ async def measure_heldout(lab: Lab, budget: Share, *, again: bool = False) -> No
     site, history = lab.site, lab.journal.history
     if not lab.has_heldout:
         return
-    files = (
-        (path, e.stat().st_size, e.stat().st_mtime_ns)
-        for path, e in walk(site.repo.root / site.task.heldout)
-        if e.is_file()
-    )
-    version = hashlib.sha256(ascii(sorted(files)).encode()).hexdigest()[:16]
+    version = heldout_version(site)
     known = {
         r.commit for r in read_heldout(site.places.work) if (r.epoch, r.version) == (history.epoch, version)
     }

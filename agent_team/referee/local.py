@@ -61,7 +61,7 @@ class LocalRunner:
             self.site.slots.release(made.checkout)
 
     def bench(self, need: Need) -> "LocalBench":
-        return LocalBench(self, need)
+        return LocalBench(self, need, self.leases)
 
     async def rebuild(self, build: Build) -> None:
         site, made = self.site, self.made[build]
@@ -107,8 +107,8 @@ class LocalRunner:
 class LocalBench:
     place = ""
 
-    def __init__(self, runner: LocalRunner, need: Need) -> None:
-        self._runner, self._site, self._need = runner, runner.site, need
+    def __init__(self, runner: LocalRunner, need: Need, leases: Leases) -> None:
+        self._runner, self._site, self._need, self._leases = runner, runner.site, need, leases
         self.among = need.among
         self.lease: Lease | None = None
         self._held = AsyncExitStack()
@@ -126,7 +126,7 @@ class LocalBench:
         def on_wait(holders: tuple[Holder, ...]) -> None:
             need.on_wait(tuple(f"{holder.who} on {holder.device}" for holder in holders))
 
-        taking = self._runner.leases.take(need.who, among=self.among, count=need.count, on_wait=on_wait)
+        taking = self._leases.take(need.who, among=self.among, count=need.count, on_wait=on_wait)
         try:
             self.lease = await self._held.enter_async_context(taking)
         finally:
@@ -213,7 +213,8 @@ def was_killed(done: Finished) -> bool:
 
 
 def _wreck(build: Build, made: _Made) -> None:
-    if not (products := made.rewinder.products()):
+    products = [file for file in made.rewinder.products() if not file.is_relative_to(made.checkout.shims)]
+    if not products:
         build.failure = NOTHING_TO_WRECK
         return
     for file in (*products, *(made.checkout.root / path for path in build.wreck)):

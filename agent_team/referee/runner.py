@@ -58,7 +58,7 @@ class Build:
     """What the build and the runs created or changed in the tree."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Need:
     """The device that a bench is for, and whom it tells about it."""
 
@@ -73,6 +73,9 @@ class Need:
     """Hears what it waits for, and then an empty tuple."""
     on_hold: Callable[[str, tuple[int, ...], bool], None]
     """Hears the node, its GPUs, and whether they were taken or given back."""
+
+
+MOST_LOSSES = 5  # more, and it may well be the eval that brings the nodes down
 
 
 class Lost(Exception):

@@ -59,5 +59,5 @@ async def sabotage(lab: Lab, commit: str, calibration: Calibration, budget: Shar
     if any(found.failure.startswith("the build") for found in trials):
         async with lab.built(commit, _PATH, wreck=tuple(files)) as build:
             last = await trial("and their build's output broken after the build", build)
-        trials += [last] * (build.failure != NOTHING_TO_WRECK)
+        trials += [last] * (last.failure != NOTHING_TO_WRECK.failure)
     return trials

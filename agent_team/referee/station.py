@@ -11,12 +11,11 @@ from agent_team.journal.journal import Journal
 from agent_team.journal.ledger import Share
 from agent_team.machine.gpus import Gpu
 from agent_team.referee.noise import estimate_noise
-from agent_team.referee.runner import Build, Lost, Measurement, Need, Runner
+from agent_team.referee.runner import MOST_LOSSES, Build, Lost, Measurement, Need, Runner
 from agent_team.task.site import Site
 
 _RETRIES = 2
 _MOST_VOID = 5
-MOST_LOSSES = 5  # more, and it may well be the eval that brings the nodes down
 _FIRST_TIMEOUT = 6 * 3600.0
 
 Waiting = Callable[[Sequence[str]], AbstractContextManager[object]]

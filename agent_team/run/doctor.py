@@ -17,6 +17,7 @@ from agent_team.machine.git import run_git
 from agent_team.machine.gpus import chosen_gpus, list_gpus
 from agent_team.machine.isolation import why_unavailable
 from agent_team.referee.baseline import PATH, Unmeasurable, calibrate, save_calibration
+from agent_team.referee.cluster.runner import ClusterRunner
 from agent_team.referee.heldout import run_heldout
 from agent_team.referee.noise import estimate_noise
 from agent_team.referee.pairs import most_pairs
@@ -54,7 +55,11 @@ def check_machine(ground: Ground | None, wanted_gpus: str | None, agents: str, r
     chosen = ground.gpus if ground else chosen_gpus(wanted_gpus, env)
     gpus = chosen or list_gpus(env)
     names = ", ".join(f"{gpu.index} ({gpu.name})" for gpu in gpus)
-    if gpus and not chosen:
+    if ground and ground.cluster:
+        report(
+            Finding("ok", "GPUs", f"agents see {names if chosen else 'none here'}; evals use the cluster's")
+        )
+    elif gpus and not chosen:
         report(Finding("warn", "GPUs", f"{names}; a run sees only those given by --gpus or EAT_GPUS"))
     else:
         report(Finding("ok", "GPUs", names or "none; timed evals take the CPU slot"))
@@ -91,7 +96,18 @@ async def check_task(ground: Ground, history: History, report: Report) -> None:
     for warning in ground.warnings():
         report(Finding("warn", "task", warning))
     book = belongs_to_run(ground, history)
-    async with side_lab(ground, history, book=book) as (lab, budget):
+
+    def warn(text: str) -> None:
+        report(Finding("warn", "measuring", text))
+
+    async with side_lab(ground, history, warn, book=book) as (lab, budget):
+        if isinstance(lab.runner, ClusterRunner):
+            ready = await lab.runner.set_up_all()
+            report(
+                Finding(
+                    "ok", "cluster", f"evals run on {lab.device}, and the task is set up on {some(ready, 50)}"
+                )
+            )
         try:
             calibration = await calibrate(
                 lab, ground.commit, PATH, budget, may_be_zero=ground.task.config.allow_zero_baseline

@@ -2,35 +2,34 @@
 
 import asyncio
 import tempfile
-import uuid
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-
-import platformdirs
 
 from agent_team.agents.claude_login import launch_environment
 from agent_team.agents.gateway import Gateway
 from agent_team.agents.metering import Gate, Meter
 from agent_team.agents.prices import Prices
 from agent_team.errors import EatError, UsageError
-from agent_team.home import EAT_HOME, RECORD
+from agent_team.home import RECORD
 from agent_team.journal.events import Settings
 from agent_team.journal.journal import Journal
-from agent_team.machine.clock import Clock
 from agent_team.machine.files import remove
 from agent_team.machine.git import Repo
 from agent_team.machine.gpus import Gpu, find_gpus
 from agent_team.machine.isolation import why_unavailable
 from agent_team.machine.leases import Leases
-from agent_team.machine.process import Command, Processes
+from agent_team.machine.process import Processes
 from agent_team.machine.room import WEB_TOOLS, Room, this_room
+from agent_team.referee.cluster.link import find_cluster
+from agent_team.referee.cluster.runner import open_cluster
 from agent_team.referee.local import LocalRunner
+from agent_team.referee.runner import Runner
 from agent_team.referee.station import Lab
 from agent_team.run.settings import Options, read_options, variables_from
-from agent_team.task.secrets import Redactor
-from agent_team.task.site import Machine, Places, Site, source
+from agent_team.task.secrets import Redactor, ray_token_files
+from agent_team.task.site import Machine, Places, Site, source_at_launch, state_folder
 from agent_team.task.task import Task, load_task, read_scripts, task_folder
 from agent_team.units import some
 
@@ -48,6 +47,8 @@ class Ground:
     not_isolated: str | None
     """Why there is no isolation; None if there is."""
     room: Room | None
+    cluster: str | None
+    """The address of the Ray cluster that evals run on; None if they run here."""
 
     @property
     def record(self) -> Path:
@@ -55,9 +56,7 @@ class Ground:
 
     @property
     def state(self) -> Path:
-        folder = (
-            Path(self.env.get("EAT_STATE_DIR") or platformdirs.user_state_path("eat")).expanduser().resolve()
-        )
+        folder = state_folder(self.env)
         if folder.is_relative_to(self.repo.root):
             raise UsageError(
                 f"Worktrees would go to {folder}, inside the repository. Set EAT_STATE_DIR elsewhere."
@@ -86,6 +85,11 @@ class Ground:
             found.append(
                 f"Agents and evals share {some(self.task.config.writable)}, so a score may rest on what is left there."
             )
+        if self.cluster and not self.not_isolated and self.env.get("RAY_AUTH_MODE", "").lower() != "token":
+            found.append(
+                "The Ray cluster takes work from whoever reaches it, agents and evals too, and runs it outside "
+                "isolation. Start the cluster and EAT with RAY_AUTH_MODE=token."
+            )
         heldout = self.repo.root / self.task.heldout / "eval.sh"
         if any(path.is_symlink() and not path.exists() for path in (heldout, heldout.parent)):
             found.append(
@@ -101,18 +105,26 @@ def survey(repo: Repo, commit: str, recorded: Settings | None, gpus: str | None 
     env = before = launch_environment()
     folder = task_folder(repo, variables_from(env, recorded, gpus).get("EAT_TASK"))
     if script := read_scripts(repo, commit, folder).get("env.sh"):
-        own = {"EAT_HOME": str(EAT_HOME), "EAT_ROOT": str(repo.root), "TASK": folder, "EAT_ITER": "0"}
-        own |= {
-            "EAT_RUN": str(repo.root / RECORD),
-            "EAT_MEMORY": str(repo.root / RECORD / "memory"),
-            "EAT_ROLE": "",
-        }
-        env = asyncio.run(_source_at_launch(repo, folder, script, env | own))
+        env = asyncio.run(source_at_launch(repo, folder, script, env))
     variables = variables_from(env, recorded, gpus)
     task = load_task(repo, commit, folder, variables.get("EVAL_CMD") or None)
     options = read_options(variables, task.config)
-    found = find_gpus(options.gpus, env)
-    if task.config.eval_gpus > max(1, len(found)):
+    cluster = None
+    if task.config.runner == "ray":
+        if this_room():
+            raise UsageError(
+                "A clean room cannot reach a Ray cluster, nor vouch for its nodes. Set `runner: local`."
+            )
+        cluster = find_cluster(task.config, variables, env)
+    try:
+        found = find_gpus(options.gpus, env)
+    except UsageError as error:
+        if not cluster:
+            raise
+        raise UsageError(
+            f"{error}. That lists this machine's GPUs; evals get the cluster's without it."
+        ) from None
+    if not cluster and task.config.eval_gpus > max(1, len(found)):
         raise UsageError(
             f"`eval_gpus` is {task.config.eval_gpus}, but the run has {len(found)}. Give more with --gpus."
         )
@@ -123,19 +135,7 @@ def survey(repo: Repo, commit: str, recorded: Settings | None, gpus: str | None 
         raise EatError(f"{'A clean room' if room else 'The task'} requires isolation, but {reason}.")
     if room:
         options = replace(options, disallowed=(*options.disallowed, *WEB_TOOLS))
-    return Ground(repo, commit, task, before, env, variables, options, found, reason, room)
-
-
-async def _source_at_launch(repo: Repo, folder: str, script: bytes, env: dict[str, str]) -> dict[str, str]:
-    with Clock() as clock, tempfile.TemporaryDirectory(prefix="eat-") as scratch:
-        file = repo.root / folder / "env.sh"
-        if not file.is_file() or file.read_bytes() != script:
-            file = Path(scratch, "env.sh")
-            file.write_bytes(script)
-        try:
-            return await source(Processes(uuid.uuid4().hex, clock, 1), file, [], Command((), repo.root, env))
-        except EatError as error:
-            raise UsageError(str(error)) from None
+    return Ground(repo, commit, task, before, env, variables, options, found, reason, room, cluster)
 
 
 @asynccontextmanager
@@ -154,9 +154,18 @@ async def open_lab(
         short = ground.room.sockets if ground.room else "/tmp"
         sockets = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="eat-sockets-", dir=short)))
         places = Places(record, ground.state, work, sockets)
-        machine = Machine(ground.env_before, ground.env, ground.gpus, not ground.not_isolated)
+        tokens = ray_token_files(ground.env) if ground.cluster else ()
+        machine = Machine(ground.env_before, ground.env, ground.gpus, not ground.not_isolated, tokens)
         site = Site(ground.repo, ground.task, places, processes, machine)
         meter = Meter(journal, Prices(ground.task.config.prices), gate)
         gateway = Gateway(meter, ground.env, web=not ground.room)
-        async with gateway.serving():
-            yield Lab(site, journal, LocalRunner(site, Leases(ground.gpus, ground.env)), meter, gateway, gate)
+        async with gateway.serving(), _open_runner(ground, site, journal) as runner:
+            yield Lab(site, journal, runner, meter, gateway, gate)
+
+
+def _open_runner(ground: Ground, site: Site, journal: Journal) -> AbstractAsyncContextManager[Runner]:
+    if not ground.cluster:
+        return nullcontext(LocalRunner(site, Leases(ground.gpus, ground.env)))
+    # The task's own library paths are not for Ray, but env.sh may hold its settings.
+    env = ground.env_before | {name: value for name, value in ground.env.items() if name.startswith("RAY_")}
+    return open_cluster(ground.cluster, env, site, journal, ground.commit)

@@ -2,13 +2,13 @@
 
 import math
 import tempfile
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, closing, contextmanager
 from pathlib import Path
 
 from agent_team.errors import EatError
 from agent_team.home import RECORD
-from agent_team.journal.events import Charged
+from agent_team.journal.events import Charged, Warned
 from agent_team.journal.history import History
 from agent_team.journal.journal import Journal, read_history
 from agent_team.journal.ledger import Share
@@ -18,6 +18,7 @@ from agent_team.machine.clock import Clock
 from agent_team.machine.files import remove
 from agent_team.machine.git import Repo
 from agent_team.machine.process import Processes
+from agent_team.referee.cluster.runner import ClusterRunner, Errand
 from agent_team.referee.runner import Measurement
 from agent_team.referee.station import Lab, Station, Waiting
 from agent_team.referee.verify import verify as verify_gain
@@ -65,10 +66,13 @@ async def _lab(ground: Ground, journal: Journal, work: Path) -> AsyncIterator[La
 
 
 @asynccontextmanager
-async def side_lab(ground: Ground, history: History, *, book: bool) -> AsyncIterator[tuple[Lab, Share]]:
+async def side_lab(
+    ground: Ground, history: History, warn: Callable[[str], None], *, book: bool
+) -> AsyncIterator[tuple[Lab, Share]]:
     """A lab with a journal of its own. With `book`, it spends from the run's budget; else the next launch pays."""
     left = history.launch.settings.budget_usd - history.ledger.spent() if book else math.inf
-    with _scratch(ground) as work, closing(Journal(work)) as journal:
+    with _scratch(ground) as work, closing(Journal(work, ground.redactor)) as journal:
+        journal.listeners.append(lambda event: warn(event.text) if isinstance(event, Warned) else None)
         try:
             async with _lab(ground, journal, work) as lab:
                 yield lab, Share("", left)
@@ -83,14 +87,34 @@ def _charge(record: Path, usd: float) -> None:
             journal.append(Charged(path="operator", usd=usd, source="eval"))
 
 
-async def evaluate(ground: Ground, commit: str, waiting: Waiting) -> Measurement:
+async def evaluate(ground: Ground, commit: str, waiting: Waiting, warn: Callable[[str], None]) -> Measurement:
     history = read_history(ground.record)
     async with (
-        side_lab(ground, history, book=bool(history.launches)) as (lab, budget),
+        side_lab(ground, history, warn, book=bool(history.launches)) as (lab, budget),
         lab.built(commit, "0/eval") as build,
         Station(lab, "0/eval", (budget,), waiting=waiting) as station,
     ):
         return await station.measure(build)
+
+
+async def list_cluster(ground: Ground) -> str:
+    async with side_lab(ground, History(), lambda _: None, book=False) as (lab, _):
+        assert isinstance(lab.runner, ClusterRunner)
+        return lab.runner.describe()
+
+
+async def execute(
+    ground: Ground,
+    errand: Errand,
+    count: int,
+    hear: Callable[[int, bytes], None],
+    waiting: Waiting,
+    warn: Callable[[str], None],
+) -> tuple[int, list[str]]:
+    """The user's own `eat gpu` on the cluster."""
+    async with side_lab(ground, History(), warn, book=False) as (lab, _):
+        assert isinstance(lab.runner, ClusterRunner)
+        return await lab.runner.execute(errand, "0/gpu", lab.need("0/gpu", (), count, waiting), hear)
 
 
 async def verify(ground: Ground, pairs: int | None) -> None:

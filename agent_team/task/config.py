@@ -67,6 +67,7 @@ class Config(BaseModel):
 
     runner: Annotated[Literal["local", "ray"], _Word] = "local"
     ray_address: str | None = None
+    ray_gpu: str | None = None
 
     ensemble: EnsembleConfig = EnsembleConfig()
     iteration_share: Annotated[float, _from_text(parse_fraction), Field(gt=0, le=1)] = 0.25

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 
 _SECRET_NAME = re.compile(
     r"(?:^|_)(?:API_?KEY|KEYS?|PASS|PASSPHRASE|PAT|AUTH|COOKIES?|DSN|WEBHOOK|CREDENTIALS?)(?:_|$)"
@@ -20,6 +21,15 @@ LOGIN_FILES = (
     *(".config/gh", ".config/gcloud", ".codex", ".claude", ".claude.json", ".cache/huggingface/token"),
     *(".kaggle", ".modal.toml", ".npmrc", ".kube", ".pgpass", ".cargo/credentials.toml", ".config/rclone"),
 )
+
+
+RAY_LOGIN = ("RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH")
+
+
+def ray_token_files(env: Mapping[str, str]) -> list[Path]:
+    """Whoever reads one can run anything on any node, outside all isolation."""
+    named = [Path(env["RAY_AUTH_TOKEN_PATH"]).expanduser()] if env.get("RAY_AUTH_TOKEN_PATH") else []
+    return [*named, Path.home() / ".ray/auth_token"]
 
 
 def is_secret(name: str, value: str) -> bool:

@@ -6,14 +6,19 @@ import os
 import re
 import shlex
 import sys
+import tempfile
+import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from agent_team.errors import EatError
+import platformdirs
+
+from agent_team.errors import EatError, UsageError
 from agent_team.home import EAT, EAT_HOME, PACKAGE, RECORD
 from agent_team.machine import keeper
 from agent_team.machine.checkout import Checkout, Slots
+from agent_team.machine.clock import Clock
 from agent_team.machine.files import link_chain, remove, write_whole
 from agent_team.machine.git import Repo, without_git_redirects
 from agent_team.machine.gpus import Gpu
@@ -21,7 +26,7 @@ from agent_team.machine.isolation import TEMPORARY, View, confine, lend_from_tmp
 from agent_team.machine.process import Command, Processes
 from agent_team.machine.room import this_room
 from agent_team.task.python_paths import find_editable_installs
-from agent_team.task.secrets import LOGIN_FILES, is_secret
+from agent_team.task.secrets import LOGIN_FILES, RAY_LOGIN, is_secret
 from agent_team.task.task import Task
 
 # Sources the text in $1, then prints the environment on a line of its own.
@@ -68,6 +73,8 @@ class Machine:
     """With the task's env.sh sourced."""
     gpus: Sequence[Gpu]
     isolated: bool
+    hidden: Sequence[Path] = ()
+    """From everything that is confined."""
 
 
 @dataclass(frozen=True)
@@ -95,13 +102,42 @@ async def source(processes: Processes, script: Path, wall: Sequence[str], comman
     return {name: value for name, value in env.items() if name not in _SHELL_STATE}
 
 
+def launch_variables(repo: Repo, folder: str) -> dict[str, str]:
+    """What a script gets that runs in the repository itself."""
+    record = repo.root / RECORD
+    own = {"EAT_HOME": str(EAT_HOME), "EAT_ROOT": str(repo.root), "TASK": folder, "EAT_ITER": "0"}
+    return own | {"EAT_RUN": str(record), "EAT_MEMORY": str(record / "memory"), "EAT_ROLE": ""}
+
+
+async def source_at_launch(
+    repo: Repo, folder: str, script: bytes | None, env: dict[str, str]
+) -> dict[str, str]:
+    """`env` with the task's env.sh sourced in the repository itself."""
+    if not script:
+        return env
+    with Clock() as clock, tempfile.TemporaryDirectory(prefix="eat-") as scratch:
+        file = repo.root / folder / "env.sh"
+        if not file.is_file() or file.read_bytes() != script:
+            file = Path(scratch, "env.sh")
+            file.write_bytes(script)
+        command = Command((), repo.root, env | launch_variables(repo, folder))
+        try:
+            return await source(Processes(uuid.uuid4().hex, clock, 1), file, [], command)
+        except EatError as error:
+            raise UsageError(str(error)) from None
+
+
+def state_folder(env: Mapping[str, str]) -> Path:
+    return Path(env.get("EAT_STATE_DIR") or platformdirs.user_state_path("eat")).expanduser().resolve()
+
+
 class Site:
     def __init__(
         self, repo: Repo, task: Task, places: Places, processes: Processes, machine: Machine
     ) -> None:
         self.repo, self.task, self.places, self.processes = repo, task, places, processes
         self.env, self.gpus, self.isolated = machine.env, machine.gpus, machine.isolated
-        self._env_before = machine.env_before
+        self._env_before, self._hidden = machine.env_before, machine.hidden
         self.slots = Slots(lambda name: Checkout(repo, places.work / name, task.links))
         self._installs = find_editable_installs(repo.root, task.links, self.env)
         self.room = this_room()
@@ -149,6 +185,8 @@ class Site:
             # Confined like the rest, as it may source files that agents can edit.
             wall = self.wall(checkout, self.env, Access())
             env = await source(self.processes, copy, wall, Command((), checkout.root, env | own))
+        if self.task.config.runner == "ray":
+            env = {name: value for name, value in env.items() if name not in RAY_LOGIN}
         return self._pointed_at(checkout, env | own)
 
     def withheld(self, env: Mapping[str, str]) -> set[str]:
@@ -182,6 +220,7 @@ class Site:
         shown += [Path(env[name]) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if env.get(name)]
         shown += map(Path, self.room.sources if self.room else ())
         hidden = [root, root / self.task.heldout, root / RECORD, places.state, places.sockets, *access.hidden]
+        hidden += self._hidden
         for home in (EAT_HOME, Path(self.env.get("EAT_SOURCE") or EAT_HOME)):  # the Gym's solutions
             hidden += [home / "gym", home / ".git"]
         view = View(

@@ -19,7 +19,7 @@ from agent_team.task.paths import PathRules
 
 FOLDER = "eat"
 MAX_FILE_BYTES = 400_000
-_HOOKS = ("pre_team.sh", "snapshot.sh", "done.sh", "cleanup.sh")
+_HOOKS = ("pre_team.sh", "snapshot.sh", "done.sh", "cleanup.sh", "setup.sh")
 # A commit to these alone is no reason to measure everything again.
 _PROSE = re.compile(r"\.github/|(README|CHANGELOG|CONTRIBUTING|LICENSE|CLAUDE|AGENTS)[^/]*$")
 _DEFAULT_LINKS = (".venv", "venv", ".work")
@@ -147,7 +147,7 @@ def _links(repo: Repo, config: Config, files: Mapping[str, Entry]) -> tuple[str,
     for link in wanted:
         if link.startswith(("/", "..")) or link.split("/")[0] in (".", ".git") or link == FOLDER:
             raise UsageError(f"`link` names {link}; it takes git-ignored paths inside the repository.")
-        if not (repo.root / link).exists():
+        if config.runner == "local" and not (repo.root / link).exists():  # else the nodes need it, not we
             raise UsageError(f"`link` names {link}, which does not exist in {repo.root}.")
     if config.link is None:
         wanted = [link for link in _DEFAULT_LINKS if (repo.root / link).exists()]

@@ -18,7 +18,7 @@ from agent_team.units import some
 
 _WORKSPACE = "environment/workspace"
 _HELDOUT = f"{FOLDER}/heldout"
-_KEPT = "eat-gym"  # in the git folder, where no commit and no agent's checkout has it
+KEPT = "eat-gym"  # in the git folder, where no commit and no agent's checkout has it
 _SETUP = "setup.sh"
 # A task's own history may hold its solution, and a virtual environment can't be moved.
 _LEFT_OUT = frozenset({".git", ".venv", "__pycache__", ".DS_Store"})
@@ -64,12 +64,12 @@ def _fill(source: Path, target: Path, settings: str) -> list[str]:
     run_git(target, "init", "--quiet", "--template=")
     run_git(target, "symbolic-ref", "HEAD", "refs/heads/main")
     append(target / ".git/info/exclude", f"/.venv\n/.work\n/{_HELDOUT}\n")
-    _copy(source / "environment", target / ".git" / _KEPT, skip="workspace")
+    _copy(source / "environment", target / ".git" / KEPT, skip="workspace")
     # The user's own git settings must not decide what the start state is.
     run_git(target, "-c", "core.excludesFile=/dev/null", "-c", "core.autocrlf=false", "add", "--all")
     run_git(target, "commit", "--quiet", "-m", f"Add the task {source.resolve().name} at its start state")
     repo = Repo.find(target)
-    if not _has_setup(repo):  # what `link` names may come only with the set-up
+    if not setup_folder(repo):  # what `link` names may come only with the set-up
         load_task(repo, repo.head())
     return warnings
 
@@ -128,22 +128,23 @@ def _configure(source: Path, target: Path, settings: str) -> Iterator[str]:
         (target / name).write_text(after, encoding="utf-8")
 
 
-def _has_setup(repo: Repo) -> bool:
-    return (repo.common_dir / _KEPT / _SETUP).is_file()
+def setup_folder(repo: Repo) -> Path | None:
+    """Where the set-up script of an installed task is kept, if it has one."""
+    return folder if ((folder := repo.common_dir / KEPT) / _SETUP).is_file() else None
 
 
 def needs_setup(target: Path) -> bool:
-    return _has_setup(Repo.find(target))
+    return bool(setup_folder(Repo.find(target)))
 
 
 def set_up(target: Path) -> list[str]:
     """Run the installed task's set-up script with the user's terminal and variables, and return warnings."""
     repo = Repo.find(target)
-    if not _has_setup(repo):
+    if not setup_folder(repo):
         raise UsageError(
             f"{repo.root} has no set-up script from `eat gym install`, so there is nothing to run."
         )
-    kept, before = repo.common_dir / _KEPT, set(repo.uncommitted())
+    kept, before = repo.common_dir / KEPT, set(repo.uncommitted())
     # A script may look for the workspace beside itself, where the task's folder has it.
     (link := kept / "workspace").unlink(missing_ok=True)
     link.symlink_to(repo.root)

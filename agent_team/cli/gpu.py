@@ -1,0 +1,161 @@
+"""`eat gpu`: any command under a lease, on this machine or on the task's cluster."""
+
+import os
+import signal
+import subprocess
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from agent_team.cli.common import Gpus, agent_socket, find_repo, say
+from agent_team.cli.measure import asking, echo, say_waiting, survey_working, warn
+from agent_team.errors import EatError, UsageError
+from agent_team.machine.gpus import LEASED, chosen_gpus, list_gpus, showing_only, with_gpu_variables
+from agent_team.units import some
+
+if TYPE_CHECKING:
+    from agent_team.machine.git import Repo
+
+
+def gpu(
+    command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]")] = None,
+    count: Annotated[int, typer.Option(min=1, metavar="N", help="How many GPUs the command needs.")] = 1,
+    gpus: Gpus = None,
+    local: Annotated[
+        bool, typer.Option("--local", help="Use this machine, though the task has a cluster.")
+    ] = False,
+) -> None:
+    """Run a command alone on a GPU, or in the CPU slot if there is none. With no command, list the GPUs."""
+    socket = agent_socket()
+    if local and socket:
+        raise UsageError("The run decides where an agent's `eat gpu` goes. Leave out --local.")
+    repo = None if local or socket or os.environ.get(LEASED) else _repo_with_cluster()
+    if repo:
+        raise typer.Exit(_on_cluster(repo, command, count, gpus))
+    if not command and socket:
+        with asking(socket, {"ask": "devices"}) as answer:
+            if answer["cluster"]:
+                say(answer["cluster"])
+                return
+    if not command:
+        say(
+            "\n".join(f"{g.index}  {g.name}  {g.uuid}" for g in list_gpus(os.environ)) or "No GPU is visible."
+        )
+    elif os.environ.get(LEASED):
+        raise typer.Exit(_run(command, dict(os.environ)))
+    elif socket:
+        with asking(socket, {"ask": "gpu", "count": count}) as answer:
+            if "env" in answer:
+                raise typer.Exit(_run(command, with_gpu_variables(os.environ, answer["env"])))
+        raise typer.Exit(_through_harness(socket, command, count, answer))
+    else:
+        raise typer.Exit(_run_leased(command, count, gpus))
+
+
+def _repo_with_cluster() -> "Repo | None":
+    """The repository around here, if its task is measured on a cluster. `eat gpu` also works with neither."""
+    from agent_team.machine.files import read_text
+    from agent_team.task.config import parse_config
+    from agent_team.task.task import task_folder
+
+    try:
+        repo = find_repo()
+        folder = task_folder(repo, os.environ.get("EAT_TASK"))
+    except EatError:
+        return None
+    for name in (f"{folder}/config.yaml", f"{folder}/config.yml"):
+        if "runner" in (text := read_text(repo.root / name)):
+            return repo if parse_config(text, name).runner == "ray" else None
+    return None
+
+
+def _on_cluster(repo: "Repo", command: list[str] | None, count: int, gpus: str | None) -> int:
+    import asyncio
+    import tempfile
+
+    from agent_team.home import RECORD
+    from agent_team.machine.git import split_paths
+    from agent_team.machine.parcel import pack
+    from agent_team.referee.cluster.runner import Errand
+    from agent_team.run import offline
+
+    if gpus is not None:
+        raise UsageError("Ray chooses the cluster's GPUs. For this machine's, add --local.")
+    ground, _ = survey_working(repo, None, only_task=False)
+    if not command:
+        say(asyncio.run(offline.list_cluster(ground)))
+        return 0
+    others = ("ls-files", "-z", "--others", "--exclude-standard", "--exclude=__pycache__/")
+    apart = (f":!{path}" for path in (ground.task.heldout, RECORD, *ground.task.links))
+    with tempfile.TemporaryFile() as parcel:
+        pack(repo.root, split_paths(repo.raw(f"--work-tree={repo.root}", *others, "--", *apart)), parcel)
+        errand = Errand(command, str(repo.root), _within(repo.root), ground.commit, parcel)
+        code, remarks = asyncio.run(offline.execute(ground, errand, count, echo, say_waiting, warn))
+        _bring_back(parcel, repo.root, remarks)
+    return code
+
+
+def _through_harness(socket: Path, command: list[str], count: int, worktree: dict[str, Any]) -> int:
+    import tempfile
+
+    from agent_team.machine.parcel import pack
+
+    root = Path(worktree["root"])
+    with tempfile.NamedTemporaryFile(dir=worktree["scratch"], prefix="parcel-", buffering=0) as parcel:
+        pack(root, worktree["changed"], parcel)
+        request = {
+            "ask": "command",
+            "argv": command,
+            "cwd": _within(root),
+            "count": count,
+            "parcel": parcel.name,
+        }
+        with asking(socket, request) as answer:
+            _bring_back(parcel, root, answer["remarks"])
+    return int(answer["status"])
+
+
+def _within(root: Path) -> str:
+    if not Path.cwd().is_relative_to(root):
+        raise UsageError(f"Only the files of {root} travel to the cluster. Run `eat gpu` from there.")
+    return str(Path.cwd().relative_to(root))
+
+
+def _bring_back(parcel: IO[bytes], root: Path, remarks: list[str]) -> None:
+    from agent_team.machine.parcel import unpack
+
+    parcel.seek(0)
+    changed = unpack(parcel, root, through_links=True)
+    say(" ".join(["eat:", *remarks, *[f"It changed {some(changed)}."] * bool(changed)]), error=True)
+
+
+def _run_leased(command: list[str], count: int, wanted: str | None) -> int:
+    import asyncio
+
+    from agent_team.machine.leases import Holder, Leases
+
+    chosen = chosen_gpus(wanted, os.environ)
+
+    def on_wait(holders: tuple[Holder, ...]) -> None:
+        say(f"Waiting for {some([f'{holder.who} on {holder.device}' for holder in holders])}.", error=True)
+
+    async def leased() -> int:
+        async with Leases(chosen, os.environ).take(
+            f"`eat gpu` in {Path.cwd()}", count=count, on_wait=on_wait
+        ) as lease:
+            return _run(command, showing_only(lease.gpus, os.environ))
+
+    return asyncio.run(leased())
+
+
+def _run(command: list[str], env: dict[str, str]) -> int:
+    from agent_team.machine.keeper import die_with_parent
+
+    try:
+        child = subprocess.Popen(command, env=env | {LEASED: "1"}, preexec_fn=die_with_parent)
+    except OSError as error:
+        raise UsageError(f"Cannot run {command[0]}: {error.strerror}.") from None
+    for signum in (signal.SIGTERM, signal.SIGINT):  # the lease must last as long as the command does
+        signal.signal(signum, lambda number, _: child.send_signal(number))
+    return child.wait() if child.wait() >= 0 else 128 - child.returncode
