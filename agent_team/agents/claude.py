@@ -14,9 +14,9 @@ import psutil
 
 from agent_team.agents.claude_login import claude_program, login_settings
 from agent_team.agents.claude_messages import ReportedUsage, entry_of, fault_of
-from agent_team.agents.claude_setup import UNATTENDED, claude_variables, rules_file
+from agent_team.agents.claude_setup import UNATTENDED, claude_variables, ending_fault, rules_file
 from agent_team.agents.claude_walls import claude_access
-from agent_team.agents.faults import Fault, api_fault
+from agent_team.agents.faults import api_fault
 from agent_team.agents.hooks import LONGEST_PAUSE, at_tool_call
 from agent_team.agents.profiles import Profile
 from agent_team.agents.program import end_keeper
@@ -65,9 +65,7 @@ class ClaudeConversation:
                     said = said if error or not text else text
         except (_Died, sdk.ClaudeSDKError) as died:
             await self.close()
-            detail = " ".join([str(died), *self._stderr])
-            gone = "No conversation found" in detail or "requires a valid session" in detail
-            return Turn(said, Fault("lost" if gone else "crash", f"Claude Code ended: {detail[-600:]}"))
+            return Turn(said, ending_fault(" ".join([str(died), *self._stderr])))
         finally:
             self._setup.listener.retrying(None)
         if self._usage:

@@ -21,6 +21,7 @@ LOGIN_VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAU
 _WAY_TO_THE_API = re.compile(
     r"ANTHROPIC_|CLAUDE_CODE_(USE_|SKIP_|OAUTH_|CLIENT_)|AWS_|CLOUD_ML_|VERTEX_|NODE_EXTRA_CA|(?i:(https?|no)_proxy)"
 )
+_PROFILE_KEYS = ("oauthAccount", "primaryApiKey", "hasCompletedOnboarding")
 _LOGIN_SETTINGS = ("apiKeyHelper", "awsAuthRefresh", "awsCredentialExport")
 
 
@@ -61,6 +62,17 @@ def _user_settings(env: Mapping[str, str]) -> dict[str, Any]:
 def login_settings(env: Mapping[str, str]) -> dict[str, str]:
     """Of the user's Claude Code settings, agents get only those that log in."""
     return {name: value for name, value in _user_settings(env).items() if name in _LOGIN_SETTINGS}
+
+
+def stored_profile(env: Mapping[str, str]) -> dict[str, Any]:
+    """The part of Claude Code's own state that its stored login needs; nothing if a variable logs in."""
+    with suppress(ValueError, TypeError, OSError):
+        stored = dict(
+            json.loads(read_text(Path(env.get("CLAUDE_CONFIG_DIR") or Path.home(), ".claude.json")))
+        )
+        if not any(env.get(name) for name in LOGIN_VARIABLES):
+            return {name: value for name, value in stored.items() if name in _PROFILE_KEYS}
+    return {}
 
 
 def launch_environment() -> dict[str, str]:

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from agent_team.agents.faults import Fault
 from agent_team.agents.profiles import Profile
 from agent_team.agents.protocol import Setup
 from agent_team.machine.files import write_whole
@@ -48,6 +49,11 @@ def claude_variables(site: Site, profile: Profile, setup: Setup) -> dict[str, st
     if profile.config.effort:
         env["CLAUDE_CODE_EFFORT_LEVEL"] = profile.config.effort
     return env
+
+
+def ending_fault(last_words: str) -> Fault:
+    gone = "No conversation found" in last_words or "requires a valid session" in last_words
+    return Fault("lost" if gone else "crash", f"Claude Code ended: {last_words[-600:]}")
 
 
 def rules_file(setup: Setup) -> Path:

@@ -7,6 +7,7 @@ import tempfile
 import uuid
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from agent_team.agents.codex_home import codex_access, prepare_home
@@ -18,6 +19,7 @@ from agent_team.agents.hooks import LONGEST_EVENT, at_tool_call
 from agent_team.agents.profiles import Profile
 from agent_team.agents.program import Background, Program
 from agent_team.agents.protocol import Setup, Turn
+from agent_team.agents.tmux import Tmux
 from agent_team.agents.transcript import Entry
 from agent_team.errors import EatError
 from agent_team.machine.process import Command
@@ -26,36 +28,44 @@ from agent_team.task.site import Site
 
 # Set by a Codex session that launches EAT, or a login that would get past the gateway.
 _NOT_INHERITED = re.compile(r"CODEX_(?!CA_CERTIFICATE|REFRESH_TOKEN_URL)")
+_TOKEN = "EAT_CODEX_TOKEN"
 
 
 class Codex:
-    def __init__(self, site: Site, profile: Profile) -> None:
-        self.site, self.profile = site, profile
+    def __init__(self, site: Site, profile: Profile, tmux: Tmux | None) -> None:
+        self.site, self.profile, self.tmux = site, profile, tmux
 
     def conversation(self, setup: Setup) -> "CodexConversation":
-        return CodexConversation(self.site, self.profile, setup)
+        return CodexConversation(self, setup)
 
 
 class CodexConversation:
-    def __init__(self, site: Site, profile: Profile, setup: Setup) -> None:
-        self._site, self._profile, self._setup = site, profile, setup
+    def __init__(self, agent: Codex, setup: Setup) -> None:
+        self._site, self._profile, self._tmux, self._setup = agent.site, agent.profile, agent.tmux, setup
         self._thread = setup.resume
         self._server: AppServer | None = None
         self._programs: list[Program] = []
         self._open = AsyncExitStack()
-        self._turn: str | None = None
-        self._completed: asyncio.Future[Json] | None = None
+        self._turns: dict[str, str] = {}
+        """Those under way, by thread."""
+        self._heard: asyncio.Future[Json]
+        self._completed: asyncio.Future[Json]
+        self._interrupting = False
+        self._held: Json | None = None
+        """The turn that a person has broken off. Ours goes on with what they type next."""
         self._said = ""
         self._begun: set[str] = set()
 
     async def say(self, prompt: str) -> Turn:
         self._setup.transcript.add(Entry(kind="prompt", text=prompt))
-        self._said, self._completed = "", asyncio.get_running_loop().create_future()
+        loop, self._interrupting, self._held = asyncio.get_running_loop(), False, None
+        self._said, self._heard, self._completed = "", loop.create_future(), loop.create_future()
         try:
             server = self._server or await self._connect()
             await server.ask("turn/start", threadId=self._thread, input=[{"type": "text", "text": prompt}])
             assert self._thread
             self._setup.listener.opened(self._thread)
+            await self._show(server)
             turn = await server.until(self._completed)
         except (Gone, Rejected) as error:
             errors = (await self._programs[0].output())[1]
@@ -69,13 +79,18 @@ class CodexConversation:
         return Turn(self._said)
 
     async def interrupt(self) -> None:
-        if (server := self._server) and self._turn:
+        self._interrupting = True
+        if self._held and not self._completed.done():
+            self._completed.set_result(self._held)
+        # Sub-agents go first: left running, they would use up the last turn's requests.
+        for thread, turn in sorted(self._turns.items(), key=lambda item: item[0] == self._thread):
             with suppress(Gone, Rejected):
-                await server.ask("turn/interrupt", threadId=self._thread, turnId=self._turn)
-                await server.ask("thread/backgroundTerminals/clean", threadId=self._thread)
+                if server := self._server:
+                    await server.ask("turn/interrupt", threadId=thread, turnId=turn)
+                    await server.ask("thread/backgroundTerminals/clean", threadId=thread)
 
     async def close(self, *, hurry: bool = False) -> None:
-        programs, self._programs, self._server, self._turn = self._programs, [], None, None
+        programs, self._programs, self._server, self._turns = self._programs, [], None, {}
         try:
             await asyncio.gather(*(program.close(hurry) for program in programs))
         finally:
@@ -85,12 +100,13 @@ class CodexConversation:
         site, setup = self._site, self._setup
         sockets = Path(self._open.enter_context(tempfile.TemporaryDirectory(dir=site.places.sockets)))
         await self._open.enter_async_context(serving(sockets / "hook", self._hook, LONGEST_EVENT))
-        codex = await asyncio.to_thread(self._command, sockets)
+        self._codex = codex = await asyncio.to_thread(self._command, sockets)
         server = AppServer(self._observe)
         self._open.push_async_callback(server.close)
         self._programs.append(await Background.start(site.processes, codex(*server.arguments)))
         await server.connect(self._programs[0])
-        settings = {"developerInstructions": setup.rules, "config": {"bypass_hook_trust": True}}
+        await self._trust_hooks(server)
+        settings = {"developerInstructions": setup.rules}
         if self._thread:
             await server.ask(
                 "thread/resume",
@@ -105,6 +121,33 @@ class CodexConversation:
             self._thread = (await server.ask("thread/start", **settings))["thread"]["id"]
         self._server = server
         return server
+
+    async def _trust_hooks(self, server: AppServer) -> None:
+        """Codex runs a hook only once its hash is on record."""
+        listed = await server.ask("hooks/list", cwds=[str(self._setup.checkout.root)])
+        ours = (hook for hook in listed["data"][0]["hooks"] if hook["source"] == "user")
+        trusted = {hook["key"]: {"trusted_hash": hook["currentHash"]} for hook in ours}
+        edit = {"keyPath": "hooks.state", "mergeStrategy": "upsert", "value": trusted}
+        await server.ask("config/batchWrite", edits=[edit], reloadUserConfig=True)
+
+    async def _show(self, server: AppServer) -> None:
+        """Codex's own interface, as a second client of the server. It can join once the conversation is on disk."""
+        if not self._tmux or len(self._programs) > 1:
+            return
+        await server.until(self._heard)
+        # Or the interface would have a model think of a name.
+        await server.ask("thread/name/set", threadId=self._thread, name=self._setup.title)
+        command = self._codex(
+            "resume",
+            f"--remote={server.url}",
+            f"--remote-auth-token-env={_TOKEN}",
+            self._thread,
+        )
+        self._programs.append(
+            await self._tmux.open(
+                self._setup.title, replace(command, env={**command.env, _TOKEN: server.token})
+            )
+        )
 
     def _command(self, sockets: Path) -> Callable[..., Command]:
         """What makes the command for Codex with some arguments, behind the agent's walls."""
@@ -122,15 +165,23 @@ class CodexConversation:
     async def _hook(self, event: Json, send: Callable[[Json], None]) -> None:
         send(await at_tool_call(self._setup, event))
 
+    def _complete(self, turn: Json) -> None:
+        if self._tmux and turn["status"] == "interrupted" and not self._interrupting:
+            self._held = turn
+        for waiting in (self._heard,) if self._held else (self._heard, self._completed):
+            if not waiting.done():
+                waiting.set_result(turn)
+
     def _observe(self, method: str, params: Json) -> None:
         own = params.get("threadId") == self._thread
         entries: list[Entry] = []
-        if method == "turn/started" and own:
-            self._turn = params["turn"]["id"]
-        elif method == "turn/completed" and own:
-            self._turn = None
-            if self._completed and not self._completed.done():
-                self._completed.set_result(params["turn"])
+        if method == "turn/started":
+            self._turns[params["threadId"]] = params["turn"]["id"]
+            self._held = None if own else self._held
+        elif method == "turn/completed":
+            self._turns.pop(params["threadId"], None)
+            if own:
+                self._complete(params["turn"])
         elif method == "item/commandExecution/terminalInteraction" and params["stdin"]:
             call = uuid.uuid4().hex
             entries += [Entry(kind="call", call=call, tool="write_stdin", input={"chars": params["stdin"]})]
@@ -143,6 +194,11 @@ class CodexConversation:
             (self._begun.discard if done else self._begun.add)(item["id"])
             if own and done and item["type"] == "agentMessage":
                 self._said = item["text"] or self._said
+            elif own and done and item["type"] == "userMessage" and not self._heard.done():
+                self._heard.set_result(item)
+            elif own and done and item["type"] == "userMessage":
+                typed = "\n".join(part.get("text", "") for part in item["content"])
+                entries.append(Entry(kind="notice", text=f"Typed in its pane: {typed}"))
             elif own and done and item["type"] == "contextCompaction":
                 self._setup.listener.compacted()
         for entry in entries:

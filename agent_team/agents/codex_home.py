@@ -103,6 +103,7 @@ def _settings(site: Site, profile: Profile, setup: Setup, hooks: Path) -> str:
         "features": dict.fromkeys(_FEATURES_OFF, False),
         "cli_auth_credentials_store": "file",
         "check_for_update_on_startup": False,
+        "tui": {"auto_recap": False, "show_tooltips": False},
         "analytics": {"enabled": False},
         "feedback": {"enabled": False},
     }

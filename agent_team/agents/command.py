@@ -11,6 +11,7 @@ from agent_team.agents.faults import Fault
 from agent_team.agents.profiles import Profile
 from agent_team.agents.program import Background, Program
 from agent_team.agents.protocol import Setup, Turn
+from agent_team.agents.tmux import Tmux
 from agent_team.agents.transcript import UNSEEN, Entry
 from agent_team.machine.files import read_text, write_whole
 from agent_team.machine.process import Command
@@ -25,18 +26,20 @@ _COLOURS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\
 
 
 class CommandAgent:
-    def __init__(self, site: Site, profile: Profile) -> None:
-        self.site, self.profile = site, profile
+    def __init__(self, site: Site, profile: Profile, tmux: Tmux | None) -> None:
+        self.site, self.profile, self.tmux = site, profile, tmux
 
     def conversation(self, setup: Setup) -> "CommandConversation":
-        return CommandConversation(self.site, self.profile, setup)
+        return CommandConversation(self, setup)
 
 
 class CommandConversation:
-    def __init__(self, site: Site, profile: Profile, setup: Setup) -> None:
-        self._site, self._profile, self._setup = site, profile, setup
+    def __init__(self, agent: CommandAgent, setup: Setup) -> None:
+        self._site, self._profile, self._tmux, self._setup = agent.site, agent.profile, agent.tmux, setup
         self._session = setup.resume or str(uuid.uuid4())
-        self._file = site.places.work / OTHER_AGENTS_STATE / "commands" / f"{Path(self._session).name}.json"
+        self._file = (
+            agent.site.places.work / OTHER_AGENTS_STATE / "commands" / f"{Path(self._session).name}.json"
+        )
         self._program: Program | None = None
 
     async def say(self, prompt: str) -> Turn:
@@ -94,4 +97,7 @@ class CommandConversation:
         access = replace(setup.access, hidden=users_own_work(env))
         command = Command([*site.wall(setup.checkout, env, access), *argv], setup.checkout.root, env)
         named = any("{prompt" in word for word in config.command)
+        if self._tmux:
+            fed = () if named else ("sh", "-c", 'exec "$@" < "$0"', str(file))
+            return await self._tmux.open(setup.title, replace(command, argv=[*fed, *command.argv]))
         return await Background.start(site.processes, command, None if named else file)

@@ -113,7 +113,7 @@ def _login(name: str, config: AgentConfig, provider: Provider | None, env: Mappi
     if config.key_env and not env.get(config.key_env, "").strip():
         raise EatError(f"The agent {name} needs its key in {config.key_env}, which is not set.")
     if provider and provider.key is not None:
-        return Login(f"the key in {provider.key_source}" if provider.key else "nobody")
+        return Login(f"the key in {provider.key_source}" if provider.key else f"the server of {name}")
     if config.program == "claude":
         if not (login := find_login(env)):
             raise EatError(NO_LOGIN)

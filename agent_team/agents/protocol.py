@@ -44,6 +44,7 @@ class Listener(Protocol):
 
 @dataclass(frozen=True)
 class Setup:
+    title: str
     checkout: Checkout
     env: Mapping[str, str]
     access: Access

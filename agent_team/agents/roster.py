@@ -4,10 +4,12 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from agent_team.agents.claude_pane import ClaudeInPane
 from agent_team.agents.codex import Codex
 from agent_team.agents.command import CommandAgent
 from agent_team.agents.profiles import Profile
 from agent_team.agents.protocol import Agent
+from agent_team.agents.tmux import Tmux
 from agent_team.errors import EatError
 from agent_team.task.site import Site
 
@@ -20,6 +22,7 @@ class Roster:
     """The names that the launch gave; the first is the default."""
     default_model: str | None
     disallowed: Sequence[str]
+    tmux: Tmux | None
 
     def profile(self, name: str | None) -> Profile:
         found = self.profiles.get(name or self.chosen[0])
@@ -38,9 +41,11 @@ class Roster:
         } - set(() if own.provider else own.key_variables)
 
     async def agent(self, profile: Profile) -> Agent:
+        if profile.config.program == "claude" and self.tmux:
+            return ClaudeInPane(self.tmux, profile, self.disallowed)
         if profile.config.program == "claude":
             return await asyncio.to_thread(self._claude, profile)
-        return (Codex if profile.config.program else CommandAgent)(self.site, profile)
+        return (Codex if profile.config.program else CommandAgent)(self.site, profile, self.tmux)
 
     def _claude(self, profile: Profile) -> Agent:
         from agent_team.agents.claude import ClaudeCode  # the SDK takes over a second to import

@@ -47,6 +47,9 @@ Agents = Annotated[
         help="claude, codex or one from config.yaml; at first claude. Of several, the first is the default.",
     ),
 ]
+Panes = Annotated[
+    bool | None, typer.Option("--tmux/--no-tmux", help="Each agent runs in a pane, which `eat attach` shows.")
+]
 ReadyFd = Annotated[int | None, typer.Option(hidden=True)]
 
 
@@ -79,6 +82,7 @@ def run(
         Path | None, typer.Option(metavar="FILE", help="One fixed team, and no supervisor.")
     ] = None,
     agent: Agents = None,
+    tmux: Panes = None,
     detach: Detach = False,
     new: Annotated[
         bool, typer.Option("--new", help="Archive the run that is here, and start another.")
@@ -108,6 +112,7 @@ def run(
         team=_team_text(team) if team else None,
         gpus=gpus,
         agent=agent,
+        tmux=tmux,
         new=new,
         default_budget_usd=_LAUNCHER_BUDGET if launcher else None,
     )
@@ -115,24 +120,45 @@ def run(
 
 
 def resume(
-    budget: Budget = None, iterations: Iterations = None, detach: Detach = False, ready_fd: ReadyFd = None
+    budget: Budget = None,
+    iterations: Iterations = None,
+    tmux: Panes = None,
+    detach: Detach = False,
+    ready_fd: ReadyFd = None,
 ) -> None:
     """Go on after a pause, a stop or a crash. --budget and --iterations are new totals."""
     from agent_team.journal.lock import is_alive
     from agent_team.run.operator import tell_run
     from agent_team.run.settings import Request
 
-    request = Request(budget_usd=_dollars(budget), iterations=_count("iterations", iterations))
+    request = Request(budget_usd=_dollars(budget), iterations=_count("iterations", iterations), tmux=tmux)
     repo = find_repo()
     if is_alive(record_of(repo)) and request != Request():
         raise UsageError(
-            "The run is alive. To change its totals, run `eat stop --now` first; no work is lost."
+            "The run is alive. To change its settings, run `eat stop --now` first; no work is lost."
         )
     if answer := tell_run(record_of(repo), {"ask": "resume"}):
         say(f"The run is {answer['state']}{': ' * bool(answer['reason'])}{answer['reason']}.")
         return
     require_run(repo)
     _launch(repo, request, detach, ready_fd)
+
+
+def attach(
+    read_only: Annotated[bool, typer.Option("--read-only", help="Watch, and let no key through.")] = False,
+) -> None:
+    """Show the panes of a run that has --tmux. What you type there reaches the agent."""
+    from agent_team.agents.tmux import SOCKET
+    from agent_team.journal.lock import is_alive
+
+    repo = find_repo()
+    launch = require_run(repo).launch
+    if not is_alive(record_of(repo)):
+        raise EatError("No run is going in this repository.")
+    if not launch.settings.tmux:
+        raise UsageError("This run has no panes. `eat stop --now`, then `eat resume --tmux`, gives it some.")
+    words = ["tmux", "-S", f"{launch.sockets}/{SOCKET}", "attach-session", *["-r"] * read_only]
+    os.execvpe("tmux", words, {name: value for name, value in os.environ.items() if name != "TMUX"})
 
 
 def _launch(repo: "Repo", request: "Request", detach: bool, ready_fd: int | None) -> None:
@@ -152,6 +178,8 @@ def _launch(repo: "Repo", request: "Request", detach: bool, ready_fd: int | None
     if detach and ready_fd is None:
         _detach(record_of(repo))
         return
+    if plan.settings.tmux:
+        say("The agents will work in tmux. `eat attach` shows them, and Ctrl-b d leaves them again.")
 
     def ready() -> None:
         if ready_fd is not None:

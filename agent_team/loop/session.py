@@ -59,6 +59,7 @@ async def seated(context: Context, seat: Seat) -> AsyncIterator["Session"]:
         await stack.enter_async_context(serving(socket, desk.answer))
         attendant = Attendant(context, seat, profile, ticket, timer)
         setup = Setup(
+            title=f"{context.path} ({profile.name})",
             checkout=seat.checkout,
             env=await seat.environment(context, profile, ticket) | {"EAT_SOCKET": str(socket)},
             access=Access(

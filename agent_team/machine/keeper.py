@@ -98,12 +98,12 @@ class Keeper:
     def orphaned(self) -> bool:
         return os.getppid() != self.parent
 
-    def start(self, command: list[str], env: dict[str, str]) -> int:
+    def start(self, command: list[str], env: dict[str, str], terminal: bool = False) -> int:
         if pid := os.fork():
             return pid
         try:
             die_with_parent()
-            os.setsid()  # so that the command's `kill 0` can't reach its keeper
+            take_terminal() if terminal else os.setsid()  # so that the command's `kill 0` can't reach its keeper
             for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
                 signal.signal(ignored_by_python, signal.SIG_DFL)
             os.execvpe(command[0], command, env)
@@ -151,6 +151,15 @@ class Keeper:
         self.end_all()
 
 
+def take_terminal() -> None:
+    """Become the terminal's foreground job, which hears of its size."""
+    os.setpgid(0, 0)
+    signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+    os.tcsetpgrp(0, os.getpid())
+    signal.signal(signal.SIGTTOU, signal.SIG_DFL)
+    signal.signal(signal.SIGTSTP, signal.SIG_IGN)  # no shell is there to undo a Ctrl-Z
+
+
 def die_with_parent() -> None:
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
@@ -180,7 +189,7 @@ def main() -> int:
     keeper = Keeper(orders["parent"], orders["grace"], orders["mark"])
     if orders["pid_file"]:
         os.write(os.open(orders["pid_file"], os.O_WRONLY | os.O_CREAT | os.O_TRUNC), b"%d" % os.getpid())
-    pid = keeper.start(orders["command"] + sys.argv[1:], env)
+    pid = keeper.start(orders["command"] + sys.argv[1:], env, orders.get("terminal", False))
     while keeper.reap() and pid not in keeper.statuses and not keeper.told and not keeper.orphaned():
         keeper.nap(0.25)
     aborted = keeper.statuses.get(pid, -1) < 0

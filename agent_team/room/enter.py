@@ -22,6 +22,7 @@ from agent_team.machine.git import Repo
 from agent_team.machine.gpus import chosen_gpus
 from agent_team.machine.lease_queue import lease_folder, make_folder
 from agent_team.machine.room import MARKER, Room, this_room
+from agent_team.room.agents import uses_codex_login
 from agent_team.room.spec import log_opening, read_spec
 from agent_team.room.walls import build_walls, require_bubblewrap
 
@@ -29,7 +30,7 @@ from agent_team.room.walls import build_walls, require_bubblewrap
 def run_in_room(repo: Repo, command: Sequence[str], env: Mapping[str, str], called_from: Path) -> int:
     if this_room():
         raise UsageError("This is already inside a clean room. Run the command without sandbox.sh.")
-    spec = read_spec(repo, env)
+    spec = read_spec(repo, env, command)
     require_bubblewrap()
     gpus = chosen_gpus(None, env)
     for folder in (spec.home, spec.work):
@@ -56,6 +57,7 @@ def run_in_room(repo: Repo, command: Sequence[str], env: Mapping[str, str], call
         "hosts": spec.hosts,
         "room": asdict(room),
         "command": command,
+        "codex_login": uses_codex_login(spec.agents, env),
     }
     errors = spec.folder / "errors.log"
     with near, errors.open("wb") as log:

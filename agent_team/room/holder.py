@@ -10,7 +10,7 @@ from pathlib import Path
 from agent_team.home import PYTHON
 from agent_team.machine.files import remove
 from agent_team.machine.room import Room
-from agent_team.room.login import LentLogin
+from agent_team.room.login import LentCodexLogin, LentLogin
 from agent_team.room.proxy import AllowlistProxy
 from agent_team.room.spec import PROXY_LOG
 from agent_team.room.usher import PROXY_SOCKET
@@ -21,6 +21,7 @@ async def hold(line: int) -> None:
     room = Room(**orders["room"])
     try:
         login = LentLogin(os.environ, Path(room.folder, "home"))
+        codex_login = LentCodexLogin(os.environ, Path(room.folder, "home"), needed=orders["codex_login"])
         proxy = AllowlistProxy(
             orders["hosts"], Path(room.folder, PROXY_LOG), os.environ, Path(room.sockets).name
         )
@@ -36,6 +37,7 @@ async def hold(line: int) -> None:
             await asyncio.wait([ended], timeout=0.5)
             with suppress(OSError):
                 login.sync()
+                codex_login.sync()
     finally:
         remove(Path(room.sockets))
 

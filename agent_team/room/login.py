@@ -1,4 +1,4 @@
-"""Lending Claude Code's stored login to the room's home, and nothing else of the user's."""
+"""Lending the agent programs' stored logins to the room's home, and nothing else of the user's."""
 
 import json
 import os
@@ -7,13 +7,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from agent_team.agents.claude_login import LOGIN_VARIABLES, config_folder
+from agent_team.agents.claude_login import LOGIN_VARIABLES, config_folder, stored_profile
+from agent_team.agents.codex_login import LOGIN_FILE, codex_folder
 from agent_team.machine.files import remove
 from agent_team.machine.room import WEB_TOOLS
 
 _TOKENS = ".credentials.json"
 _LOGIN = "claudeAiOauth"
-_PROFILE_KEYS = ("oauthAccount", "primaryApiKey", "hasCompletedOnboarding")
 
 
 class LentLogin:
@@ -24,10 +24,7 @@ class LentLogin:
             remove(self._inside.parent)
         self._inside.parent.mkdir(exist_ok=True)
         _write(self._inside.parent / "settings.json", {"permissions": {"deny": WEB_TOOLS}})
-        profile = (
-            _read(Path(env.get("CLAUDE_CONFIG_DIR") or Path.home(), ".claude.json")) if self._needed else {}
-        )
-        _write(home / ".claude.json", {key: profile[key] for key in _PROFILE_KEYS if key in profile})
+        _write(home / ".claude.json", stored_profile(env))
         self.sync()
 
     def sync(self) -> None:
@@ -40,6 +37,34 @@ class LentLogin:
             _write(self._outside.resolve(), outside | {_LOGIN: inside[_LOGIN]})
         elif inside.get(_LOGIN) != outside[_LOGIN]:
             _write(self._inside, {_LOGIN: outside[_LOGIN]})
+
+
+class LentCodexLogin:
+    def __init__(self, env: Mapping[str, str], home: Path, *, needed: bool) -> None:
+        self._outside, self._inside = codex_folder(env) / LOGIN_FILE, home / ".codex" / LOGIN_FILE
+        if self._inside.parent.is_symlink():
+            remove(self._inside.parent)
+        self._agreed = _read(self._outside) if needed else {}
+        if not self._agreed:
+            remove(self._inside)
+        elif _read(self._inside) != self._agreed:
+            self._inside.parent.mkdir(exist_ok=True)
+            _write(self._inside, self._agreed)
+
+    def sync(self) -> None:
+        """Whichever side changed hands over its tokens. Agents have the file mounted, so it is rewritten in place."""
+        if not self._agreed or self._inside.parent.is_symlink() or self._inside.is_symlink():
+            return
+        outside, inside = _read(self._outside), _read(self._inside)
+        if outside and outside != self._agreed:
+            self._agreed = outside
+            with os.fdopen(
+                os.open(self._inside, os.O_WRONLY | os.O_TRUNC | os.O_NOFOLLOW | os.O_NONBLOCK), "w"
+            ) as file:
+                json.dump(outside, file)
+        elif outside and inside.get("tokens") and inside["tokens"] != outside.get("tokens"):
+            self._agreed = outside | {name: inside.get(name) for name in ("tokens", "last_refresh")}
+            _write(self._outside.resolve(), self._agreed)
 
 
 def _expiry(tokens: Mapping[str, Any]) -> float:

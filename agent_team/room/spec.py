@@ -12,10 +12,14 @@ from importlib.metadata import distributions
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from agent_team.agents.codex_login import CHATGPT_API, CHATGPT_HOSTS
+from agent_team.agents.providers import provider_of
 from agent_team.audit.hashes import hash_source
 from agent_team.errors import UsageError
 from agent_team.machine.files import append, read_text
 from agent_team.machine.git import Repo
+from agent_team.room.agents import room_agents
+from agent_team.task.agents import AgentConfig
 
 PROXY_LOG = "proxy.jsonl"
 _ROOMS_LOG = "rooms.jsonl"
@@ -33,6 +37,8 @@ class Spec:
     hosts: tuple[str, ...]
     env: Mapping[str, str]
     """The environment outside."""
+    agents: Mapping[str, AgentConfig]
+    """Those whose APIs and keys come in."""
 
     @property
     def home(self) -> Path:
@@ -43,7 +49,7 @@ class Spec:
         return self.folder / "work"
 
 
-def read_spec(repo: Repo, env: Mapping[str, str]) -> Spec:
+def read_spec(repo: Repo, env: Mapping[str, str], command: Sequence[str]) -> Spec:
     if not env.get("EAT_CLEAN"):
         raise UsageError(
             "Set EAT_CLEAN to a folder outside the repository, for the room's home, worktrees and log."
@@ -58,13 +64,18 @@ def read_spec(repo: Repo, env: Mapping[str, str]) -> Spec:
     pause_file = Path(env.get("EAT_PAUSE_FILE") or repo.root).expanduser().resolve()
     if not pause_file.is_relative_to(repo.root) and not pause_file.is_relative_to(folder / "work"):
         raise UsageError(f"The room can't see EAT_PAUSE_FILE ({pause_file}). Put it into {folder / 'work'}.")
-    return Spec(folder, repo, _sources(env.get("EAT_ALLOWED_RO", ""), folder), allowed_hosts(env), env)
+    sources, agents = _sources(env.get("EAT_ALLOWED_RO", ""), folder), room_agents(repo, env, command)
+    return Spec(folder, repo, sources, allowed_hosts(env, agents), env, agents)
 
 
-def allowed_hosts(env: Mapping[str, str]) -> tuple[str, ...]:
+def allowed_hosts(env: Mapping[str, str], agents: Mapping[str, AgentConfig] | None = None) -> tuple[str, ...]:
     hosts = [endpoint(env.get("ANTHROPIC_BASE_URL") or _API, "ANTHROPIC_BASE_URL")]
     if not any(env.get(name) for name in ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")):
         hosts += _SUBSCRIPTION_HOSTS
+    for name, agent in (agents or {}).items():
+        if provider := provider_of(name, agent, env):
+            hosts.append(endpoint(provider.url, provider.url_setting))
+            hosts += CHATGPT_HOSTS * (provider.url == CHATGPT_API)
     hosts += [
         endpoint(word, "EAT_ALLOWED_HOSTS")
         for word in env.get("EAT_ALLOWED_HOSTS", "").replace(",", " ").split()

@@ -15,6 +15,7 @@ from agent_team.machine.files import link_chain
 from agent_team.machine.gpus import Gpu
 from agent_team.machine.isolation import why_unavailable
 from agent_team.machine.room import MARKER
+from agent_team.room.agents import login_variables
 from agent_team.room.spec import Spec
 from agent_team.run.settings import VARIABLES
 
@@ -36,7 +37,7 @@ _PLACES = ("CUDA_HOME", "CUDA_PATH", "ROCM_PATH", "LD_LIBRARY_PATH")
 _OUR_PARTS = ("agent_team", "cleanroom", "scripts")
 _PASSED = (
     *VARIABLES,
-    *("LANG", "LC_ALL", "TERM", "TZ", "RESUME_SESSION_ID", "EAT_ALLOWED_RO", "EAT_GPU_TIMEOUT"),
+    *("LANG", "LC_ALL", "TERM", "TZ", "RESUME_SESSION_ID", "EAT_ALLOWED_RO", "EAT_GPU_TIMEOUT", "EAT_AGENT"),
     *("CLAUDE_CODE_OAUTH_TOKEN", "CLAUDE_CODE_MAX_OUTPUT_TOKENS", "CLAUDE_CODE_EFFORT_LEVEL"),
 )
 
@@ -172,6 +173,7 @@ def _closed(spec: Spec) -> Iterator[Path]:
 
 def _environment(spec: Spec, called_from: Path, leases: Path, shown: Sequence[Path]) -> dict[str, str]:
     wanted = {*_PASSED, *_CERTIFICATES, *spec.env.get("EAT_ALLOWED_ENV", "").replace(",", " ").split()}
+    wanted |= login_variables(spec.agents)
     env = {name: value for name, value in spec.env.items() if name in wanted or name.startswith("ANTHROPIC_")}
     search = [
         *spec.env.get("PATH", "").split(os.pathsep),

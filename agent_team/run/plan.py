@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from agent_team.agents.claude_login import Login
 from agent_team.agents.profiles import Profile, Wishes, find_profiles
+from agent_team.agents.tmux import require_tmux
 from agent_team.errors import EatError, UsageError
 from agent_team.home import RECORD
 from agent_team.journal.events import Settings
@@ -90,6 +91,13 @@ def plan_launch(repo: Repo, request: Request) -> Plan:
     for name in names:
         if isinstance(why := profiles[name], EatError):
             raise why
+    if settings.tmux:
+        require_tmux(ground.env)
+        if any(isinstance(p, Profile) and p.config.program and not p.gateway for p in profiles.values()):
+            raise UsageError(
+                "--tmux needs the gateway, as interactive Claude Code reports no costs. "
+                "It does not go with `gateway: false`, Bedrock or Vertex. Give --no-tmux."
+            )
     return Plan(ground, settings, strategy, profiles, request.new)
 
 

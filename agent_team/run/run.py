@@ -7,10 +7,11 @@ import time
 import traceback
 import uuid
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import AbstractAsyncContextManager, closing, nullcontext, suppress
 from pathlib import Path
 
 from agent_team.agents.roster import Roster
+from agent_team.agents.tmux import Tmux
 from agent_team.errors import EatError
 from agent_team.journal import events as e
 from agent_team.journal.history import History
@@ -95,6 +96,7 @@ class _Run:
         async with (
             open_lab(ground, journal, ground.record, self.work, self.processes, self._control) as lab,
             serving(lab.site.places.sockets / OPERATOR_SOCKET, self._answer),
+            self._terminal(lab) as self._tmux,
         ):
             self._referee = Referee(lab, self._budget)
             notifier = Notifier(lab.site, journal, ground.options.notify) if ground.options.notify else None
@@ -116,6 +118,9 @@ class _Run:
             journal.append(end)
             if notifier:
                 await notifier.drain(3 if self._working.cancelled() else 60)
+
+    def _terminal(self, lab: Lab) -> AbstractAsyncContextManager[Tmux | None]:
+        return Tmux(lab.site).serving() if self._plan.settings.tmux else nullcontext()
 
     def _announce_launch(self, lab: Lab) -> None:
         plan = self._plan
@@ -183,7 +188,7 @@ class _Run:
     async def _roster(self, lab: Lab) -> Roster:
         plan, options = self._plan, self._plan.ground.options
         names = agent_names(plan.settings.agent)
-        roster = Roster(lab.site, plan.profiles, names, options.default_model, options.disallowed)
+        roster = Roster(lab.site, plan.profiles, names, options.default_model, options.disallowed, self._tmux)
         # Slow imports, which would hold up the first agent and its first request.
         await roster.agent(roster.profile(None))
         await asyncio.to_thread(lab.meter.prices.knows, "claude")

@@ -24,7 +24,14 @@ def choose_strategy(
     if settings.strategy == "solo":
         return Solo(options.default_model)
     kinds, programs = (*agents, ENSEMBLE), settings.agent.split(",")
-    allowed = Allowed(settings.team_size, options.agent_models, options.gpus, kinds, frozenset(history.lines))
+    allowed = Allowed(
+        settings.team_size,
+        options.agent_models,
+        options.gpus,
+        kinds,
+        frozenset(history.lines),
+        tuple(dict.fromkeys(programs)),
+    )
     team_options = TeamOptions(options.default_model, options.team_wall_seconds)
     supervisor = Supervisor(allowed, team_options, options.supervisor_model, options.refresh_usd, None)
     seeds = read_seeds(ground.repo, ground.commit, ground.task, history, in_room=bool(ground.room))

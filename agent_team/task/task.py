@@ -99,9 +99,13 @@ def load_task(repo: Repo, commit: str, folder: str = FOLDER, eval_command: str |
     return Task(folder, text, config, rules, scripts, eval_command, links, called, fingerprint)
 
 
+def load_config(repo: Repo, commit: str, folder: str) -> Config:
+    return _read_config(repo, commit, repo.files(commit, f"{folder}/"), folder)
+
+
 def load_rules(repo: Repo, commit: str, folder: str) -> PathRules:
     """The path rules alone, which need nothing but the commit."""
-    config = _read_config(repo, commit, repo.files(commit, f"{folder}/"), folder)
+    config = load_config(repo, commit, folder)
     return PathRules([FOLDER, folder], config.editable, config.protect)
 
 

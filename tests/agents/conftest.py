@@ -8,6 +8,7 @@ import pytest
 from agent_team.loop.seat import Seat
 from agent_team.machine.git import Repo
 from agent_team.referee.boundary import Boundary
+from agent_team.report.summary import summarise
 from agent_team.run.plan import plan_launch
 from agent_team.run.run import launch
 from agent_team.run.settings import Request
@@ -26,7 +27,7 @@ class Bench:
             self._monkeypatch.setenv(name, value)
         self._trial, self._error = trial, None
         plan = plan_launch(Repo.find(self._project.root), Request(budget, 1, strategy="solo", **request))
-        history = launch(replace(plan, strategy=self), lambda *_: None, print, lambda: None)
+        history = launch(replace(plan, strategy=self), lambda *_: None, print, lambda: None, summarise)
         if self._error:
             raise self._error
         assert history.state.state != "failed", history.state.reason

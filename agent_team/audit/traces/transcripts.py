@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from agent_team.agents.transcript import Entry
+from agent_team.agents.transcript import UNSEEN, Entry
 from agent_team.machine.files import clean_text
 
 _OPENING = '{"kind": "'
@@ -59,6 +59,8 @@ def read_calls(file: Path) -> Reading:
             calls[entry.call].result, calls[entry.call].ended = entry.text, entry.at
         elif entry.kind == "result":
             orphans.append(number)
+        elif entry.tool == UNSEEN:
+            reading.faults = ["is that of a command agent, whose tool calls EAT does not see"]
     if damaged:
         reading.faults.append(f"has {len(damaged)} unreadable line(s), the first at line {damaged[0]}")
     elif not entries:

@@ -54,6 +54,7 @@ class Allowed:
     gpus: tuple[int, ...]
     agents: tuple[str, ...]
     lines: frozenset[str]  # the valid Starts From values besides "best"
+    offered: tuple[str, ...] = ()  # the agents that the user listed, of which the supervisor is told
 
 
 class ConfigFault(Exception):
