@@ -143,11 +143,10 @@ class CodexConversation:
             f"--remote-auth-token-env={_TOKEN}",
             self._thread,
         )
-        self._programs.append(
-            await self._tmux.open(
-                self._setup.title, replace(command, env={**command.env, _TOKEN: server.token})
-            )
-        )
+        # It would fetch tips from the web, which a clean room's audit would hold against the run.
+        offline = dict.fromkeys(("HTTPS_PROXY", "https_proxy"), "http://127.0.0.1:0")
+        env = {**command.env, **offline, _TOKEN: server.token}
+        self._programs.append(await self._tmux.open(self._setup.title, replace(command, env=env)))
 
     def _command(self, sockets: Path) -> Callable[..., Command]:
         """What makes the command for Codex with some arguments, behind the agent's walls."""

@@ -11,6 +11,7 @@ import psutil
 from agent_team.machine import keeper
 from agent_team.machine.process import KEEPER, Command, Processes
 
+MOST_OUTPUT = 256 * 2**20
 _KEPT_OUTPUT = 2**18
 
 
@@ -31,7 +32,7 @@ class Background:
         self._processes, self._orders, self._process = processes, orders, process
         self._tails = (bytearray(), bytearray())
         self._readers = [asyncio.create_task(self._read(n)) for n in (0, 1)]
-        self.printed = 0
+        self._printed = 0
 
     @classmethod
     async def start(cls, processes: Processes, command: Command, stdin: Path | None = None) -> "Background":
@@ -70,7 +71,9 @@ class Background:
     async def _read(self, index: int) -> None:
         stream, tail = (self._process.stdout, self._process.stderr)[index], self._tails[index]
         while stream and (chunk := await stream.read(2**16)):
-            self.printed += len(chunk)
+            self._printed += len(chunk)
+            if self._printed > MOST_OUTPUT and self._process.returncode is None:
+                keeper.send([self._process.pid], signal.SIGUSR1)
             tail += chunk
             del tail[:-_KEPT_OUTPUT]
 

@@ -43,7 +43,6 @@ Agents = Annotated[
     str | None,
     typer.Option(
         metavar="NAMES",
-        envvar="EAT_AGENT",
         help="claude, codex or one from config.yaml; at first claude. Of several, the first is the default.",
     ),
 ]

@@ -99,12 +99,12 @@ def doctor(gpus: Gpus = None, agent: Agents = None) -> None:
     except UsageError:
         repo = None
     if not repo or not ((repo.root / "eat").is_dir() or os.environ.get("EAT_TASK")):
-        check_machine(None, gpus, agent or "claude", report)
+        check_machine(None, gpus, agent or os.environ.get("EAT_AGENT") or "claude", report)
         report(Finding("warn", "task", "there is none here yet; `eat init` writes one"))
     else:
         ground, history = survey_working(repo, gpus, only_task=True)
         recorded = history.launch.settings.agent if history.launches else "claude"
-        check_machine(ground, gpus, agent or recorded, report)
+        check_machine(ground, gpus, agent or ground.env.get("EAT_AGENT") or recorded, report)
         if ground.commit != repo.head():
             report(
                 Finding(

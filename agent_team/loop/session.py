@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 
 from agent_team.agents.faults import Fault
+from agent_team.agents.program import MOST_OUTPUT
 from agent_team.agents.protocol import Agent, Setup
 from agent_team.agents.transcript import Transcript, read_entries
 from agent_team.errors import EatError
@@ -28,7 +29,6 @@ _INTERRUPT_SECONDS = 10
 _LONGEST_BACKOFF = 300
 _MOST_RESTARTS = 2
 _PROGRESS = 2
-_MOST_TOOL_OUTPUT = 256 * 2**20
 
 
 class Halt(EatError):
@@ -196,8 +196,9 @@ class Session:
             saying.cancel()
         turn = saying.result()
         self._said = turn.text or self._said
-        # The gateway saw the API's own answer, of which the program passes on only a part.
-        return (self._ticket.fault or turn.fault) if turn.fault and not cut else None, cut
+        # The gateway saw the API's own answer, of which the program passes on only a part; a command, maybe none.
+        failed = turn.fault or self._attendant.profile.config.command
+        return (self._ticket.fault or turn.fault) if failed and not cut else None, cut
 
     def _flooded(self) -> bool:
         with suppress(OSError):
@@ -206,7 +207,7 @@ class Session:
                 for path, entry in walk(self._seat.checkout.scratch / "agent")
                 if path.endswith(".output")
             )
-            return any(entry.stat(follow_symlinks=False).st_size > _MOST_TOOL_OUTPUT for entry in outputs)
+            return any(entry.stat(follow_symlinks=False).st_size > MOST_OUTPUT for entry in outputs)
         return False
 
     async def _end_writers(self) -> None:

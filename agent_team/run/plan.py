@@ -1,6 +1,6 @@
 """Everything that a launch checks before it changes or spends anything."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from agent_team.agents.claude_login import Login
 from agent_team.agents.profiles import Profile, Wishes, find_profiles
@@ -64,6 +64,8 @@ def plan_launch(repo: Repo, request: Request) -> Plan:
     history = History() if request.new else read_history(repo.root / RECORD)
     recorded = history.launch.settings if history.launches else None
     ground = survey(repo, repo.head(), recorded, request.gpus)
+    if request.agent is None:
+        request = replace(request, agent=ground.env.get("EAT_AGENT", "").strip() or None)
     settings = settle(request, recorded, ground.variables)
     hide = Redactor(ground.env, shortest=16)  # long enough to be no everyday word
     for name, text in (("EVAL_CMD", ground.task.eval_command), ("The team file", settings.team)):

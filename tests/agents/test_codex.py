@@ -120,6 +120,7 @@ def test_sub_agents_and_compaction_are_booked_recorded_and_followed_by_the_remin
         Reply(calls=[bash("true")], usage={"input_tokens": 260_000, "output_tokens": 10}),
         Reply(calls=[bash("true")]),
         Reply("Done."),
+        Reply("Still here."),
     ]
     project.with_codex().create().plays(script)
 
@@ -128,16 +129,24 @@ def test_sub_agents_and_compaction_are_booked_recorded_and_followed_by_the_remin
             assert (await session.ask("Work.")).text == "Done."
         below = [entry.action for entry in read_entries(own.folder) if entry.within and entry.kind == "call"]
         assert below == ["echo from below"]
+        assert "The assignment, again." in project.requests()[-1].latest
+        elsewhere = bench.seat(context, resume=context.history.sessions[own.path])
+        async with seated(context.inner("heir"), elsewhere) as session:
+            assert (await session.ask("Go on.")).text == "Still here."
 
     history = bench.run(trial, agent="codex")
     last = project.requests()[-1]
-    assert "A summary." in last.text and "The assignment, again." in last.latest
+    assert "A summary." in last.text and "Go on." in last.latest
     assert "The standing rules." in last.system + last.text
     assert history.ledger.spent() == pytest.approx(project.bill())
 
 
 @pytest.mark.parametrize(
-    "stored", [{"OPENAI_API_KEY": "a-stored-dummy-key"}, subscription()], ids=["key", "ChatGPT"]
+    "stored",
+    [
+        pytest.param({"OPENAI_API_KEY": "a-stored-dummy-key"}, id="key"),
+        pytest.param(subscription(), id="ChatGPT", marks=pytest.mark.heavy),
+    ],
 )
 def test_a_stored_login_is_used_behind_walls_and_the_users_settings_are_not(
     project, bench, bubblewrap, stored

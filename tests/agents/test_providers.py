@@ -10,7 +10,7 @@ from agent_team.agents.prices import Prices
 from agent_team.agents.replies import OpenAiReader
 from agent_team.agents.requests import read_request
 from agent_team.errors import UsageError
-from agent_team.loop.session import seated
+from agent_team.loop.session import Halt, seated
 from agent_team.rehearsal.server import Reply, bash, in_turn, scripted_server
 from agent_team.rehearsal.stage import DUMMY_KEY
 from agent_team.task.config import parse_config
@@ -24,7 +24,10 @@ body = {"model": sys.argv[1], "stream": True, "messages": [{"role": "user", "con
 headers = {"Authorization": "Bearer " + os.environ["OPENAI_API_KEY"]}
 url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
 request = urllib.request.Request(url, json.dumps(body).encode(), headers)
-first = urllib.request.urlopen(request).read().splitlines()[0]
+try:
+    first = urllib.request.urlopen(request).read().splitlines()[0]
+except OSError:
+    sys.exit(0)
 print(json.loads(first[5:])["choices"][0]["delta"]["content"])
 """
 
@@ -66,6 +69,9 @@ def test_a_command_is_metered_through_the_gateway_and_remembers_its_turns(projec
             assert (await session.ask(prompt)).text == "Answer 0."
         async with seated(own, replace(seat, resume=context.history.sessions[own.path])) as session:
             assert (await session.ask("Go on.")).text == "Answer 1."
+            project.plays(lambda request: Reply("No.", status=401))
+            with pytest.raises(Halt, match="OPENAI_API_KEY"):
+                await session.ask("Once more.")
         assert not (seat.checkout.root / "made").exists()
 
     history = bench.run(trial, agent="chat")
@@ -103,6 +109,12 @@ def test_commands_that_bypass_the_gateway_are_estimated_held_to_their_budget_and
     )
     assert "tool calls EAT does not see" in project.eat("audit-traces", code=1)
     assert not project.processes()
+
+
+@pytest.mark.heavy
+def test_a_command_that_prints_without_end_is_ended(project):
+    project.create(agents={"loud": {"command": "yes", "cost_per_hour": 0}}).solo("--agent=loud", code=1)
+    assert "loud exited with" in project.events("role_finished")[0]["result"]["reply"]["detail"]
 
 
 @pytest.mark.parametrize(
