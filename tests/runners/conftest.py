@@ -4,7 +4,8 @@ import importlib.util
 
 import pytest
 
-from tests.runners.ray_cluster import Cluster, way_out
+from tests.runners.door import Door
+from tests.runners.ray_cluster import SETTINGS, Cluster, way_out
 
 
 @pytest.fixture(scope="session")
@@ -22,3 +23,16 @@ def started_cluster(tmp_path_factory):
 def cluster(started_cluster):
     started_cluster.mend()
     return started_cluster
+
+
+@pytest.fixture
+def remote(project, cluster):
+    """A project that knows the way to the cluster."""
+    project.env |= SETTINGS | {"EAT_RAY_ADDRESS": cluster.address}
+    return project
+
+
+@pytest.fixture
+def door():
+    with Door() as made:
+        yield made
