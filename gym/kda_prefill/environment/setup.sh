@@ -1,26 +1,32 @@
 #!/usr/bin/env bash
 # Makes .venv. If python3 already has torch, as GPU images do, that build is used and nothing is downloaded.
 set -euo pipefail
+base=${EAT_BASE_PYTHON:-python3}
 python=.venv/bin/python3
-has() { "$1" -I -c "import importlib.util, sys; sys.exit(not importlib.util.find_spec('$2'))"; }
+folder_of='import importlib.util, pathlib, sys
+spec = importlib.util.find_spec(sys.argv[1])
+print(pathlib.Path(spec.origin).parents[1]) if spec else sys.exit(1)'
+has() { "$python" -I -c "$folder_of" "$1" >/dev/null; }
 
-if ! "$python" -m pip --version >/dev/null 2>&1; then
-    python3 -m venv .venv
+if "$base" -c 'import ensurepip' 2>/dev/null || ! command -v uv >/dev/null; then
+    "$base" -m venv .venv
+    install=("$python" -m pip install --disable-pip-version-check)
+else
+    uv venv --quiet --allow-existing --python "$base" .venv
+    install=(uv pip install --compile-bytecode --python "$python")
 fi
-if ! has "$python" torch && has python3 torch; then
+if ! has torch && theirs=$("$base" -c "$folder_of" torch); then
     # --system-site-packages would miss a torch that is itself in a virtual environment.
-    theirs=$(python3 -I -c 'import importlib.util, os; print(os.path.dirname(os.path.dirname(importlib.util.find_spec("torch").origin)))')
-    echo "$theirs" >"$("$python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')/torch_of_python3.pth"
+    echo "$theirs" >"$("$python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')/base_torch.pth"
 fi
-if ! has "$python" torch; then
+if ! has torch; then
     if [ -e /dev/kfd ] && [ ! -e /dev/nvidiactl ] && [ -z "${KDA_TORCH:-}" ]; then
-        echo "This machine has an AMD GPU, and pip's default torch can't use it. Install torch for ROCm into" >&2
-        echo "$PWD/.venv, as PyTorch's site describes. For the CPU shapes alone, set KDA_TORCH=torch." >&2
-        exit 1
+        echo "Warning: the torch that pip installs by default can't use this machine's AMD GPU. For the full" >&2
+        echo "shapes, install torch for ROCm into $PWD/.venv, as PyTorch's site describes." >&2
     fi
-    "$python" -m pip install --disable-pip-version-check "${KDA_TORCH:-torch==2.13.0}"
+    "${install[@]}" "${KDA_TORCH:-torch==2.13.0}"
 fi
-has "$python" numpy || "$python" -m pip install --disable-pip-version-check numpy
+has numpy || "${install[@]}" numpy
 
 "$python" -I - <<'PYTHON'
 import torch

@@ -53,7 +53,8 @@ for source in kernel/*.cu kernel/*.hip; do
     elif [[ ${#amd[@]} -gt 0 ]] && command -v hipcc >/dev/null; then
         # NAME.hip comes later, so it wins over a NAME.cu that is for NVIDIA alone.
         [[ $source == *.cu && -f ${source%.cu}.hip ]] ||
-            hipcc -O3 -std=c++17 "${amd[@]}" -fPIC -shared -x hip "$source" -o "$(library "$source" gpu)"
+            HIP_PLATFORM=amd hipcc -O3 -std=c++17 "${amd[@]}" -fPIC -shared -x hip "$source" \
+                -o "$(library "$source" gpu)"
     else
         echo "Left out $source: this machine lacks a GPU for it, or that GPU's compiler."
     fi

@@ -21,8 +21,6 @@ _SPIN_SECONDS = 0.2
 class Channel:
     def __init__(self, end: socket.socket) -> None:
         self.end, self._received = end, b""
-        self._poll = select.poll()
-        self._poll.register(end, select.POLLIN)
 
     def send(self, kind: bytes, body: bytes = b"") -> None:
         self.end.sendall(_HEADER.pack(kind, len(body)) + body)
@@ -38,7 +36,9 @@ class Channel:
                     return kind, body
             if (waited := time.monotonic() - started) > seconds:
                 return None
-            if self._poll.poll(0 if spin and waited < _SPIN_SECONDS else 1000 * (seconds - waited)):
+            if select.select([self.end], [], [], 0 if spin and waited < _SPIN_SECONDS else seconds - waited)[
+                0
+            ]:
                 if not (more := self.end.recv(1 << 16)):
                     raise ConnectionResetError
                 self._received += more
