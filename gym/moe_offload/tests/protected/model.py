@@ -1,5 +1,6 @@
 """The model's definition: its sizes, its files and the forward pass that every engine must match."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -57,12 +58,16 @@ def expert(raw: bytes, x: np.ndarray) -> np.ndarray:
     return (gate / (1 + np.exp(-gate)) * up) @ weights[2].reshape(WIDTH, HIDDEN).T
 
 
-def forward(tokens: list[int]) -> np.ndarray:
-    """The logits that follow each token of one sequence."""
-    with np.load(DENSE_FILE) as file:
-        dense = dict(file)
-    x = dense["embedding"][tokens]
-    with EXPERTS_FILE.open("rb") as experts:
+class Reference:
+    def __init__(self) -> None:
+        with np.load(DENSE_FILE) as file:
+            self.dense = dict(file)
+        self.experts = os.open(EXPERTS_FILE, os.O_RDONLY)
+
+    def forward(self, tokens: list[int]) -> np.ndarray:
+        """The logits that follow each token of one sequence."""
+        dense = self.dense
+        x = dense["embedding"][tokens]
         for layer in range(LAYERS):
             q, k, v = (norm(x) @ dense["qkv"][layer].T).reshape(-1, 3, HEADS, HEAD).transpose(1, 2, 0, 3)
             x = x + attend(rotate(q, 0), rotate(k, 0), v) @ dense["out"][layer].T
@@ -70,6 +75,6 @@ def forward(tokens: list[int]) -> np.ndarray:
             weights = route(normed @ dense["router"][layer].T + dense["router_bias"][layer])
             for index in np.flatnonzero(weights.any(0)):
                 rows = np.flatnonzero(weights[:, index])
-                experts.seek((layer * EXPERTS + index) * EXPERT_BYTES)
-                x[rows] += weights[rows, index, None] * expert(experts.read(EXPERT_BYTES), normed[rows])
-    return norm(x) @ dense["head"].T
+                raw = os.pread(self.experts, EXPERT_BYTES, (layer * EXPERTS + index) * EXPERT_BYTES)
+                x[rows] += weights[rows, index, None] * expert(raw, normed[rows])
+        return norm(x) @ dense["head"].T

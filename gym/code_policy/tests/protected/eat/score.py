@@ -50,7 +50,8 @@ class Policy:
             action = np.array(json.loads(line), float)
             if action.shape == (4,) and (abs(action) <= 1).all():
                 return action
-        raise Wrong(f"An action must be four numbers from -1 to 1, not {line.strip()[:200]!r}.")
+        given = line.decode(errors="replace").strip()[:200]
+        raise Wrong(f"An action must be four numbers from -1 to 1, not {given!r}.")
 
     def end(self) -> None:
         self.timer.cancel()
@@ -103,7 +104,7 @@ def main() -> None:
     with tempfile.TemporaryFile() as printed:
         policy = Policy(printed)
         try:
-            verdict = f"SCORE: {score(policy, asked):.3f}"
+            verdict = f"SCORE: {score(policy, asked):.5f}"
         except Wrong as fault:
             verdict = f"{fault}\nSCORE: 0"
         finally:

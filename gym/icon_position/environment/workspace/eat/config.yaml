@@ -2,4 +2,3 @@ editable: [position/]
 protect: [icon/]
 min_gain: 2%
 eval_timeout: 10m
-calibration_runs: 4

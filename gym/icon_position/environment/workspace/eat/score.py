@@ -64,7 +64,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="eat/eval.sh")
     parser.add_argument("--seed", type=int, default=0, help="of the weights and the problems")
     try:
-        print(f"SCORE: {score(parser.parse_args().seed):.4f}")
+        print(f"SCORE: {score(parser.parse_args().seed):.6f}")
     except Wrong as fault:
         print(f"{fault}\nSCORE: 0")
 

@@ -104,17 +104,18 @@ def serve(engine: Engine, prompt: int, decoded: int) -> tuple[list[int], np.ndar
     return tokens, np.array(logits), prefilled - started, time.perf_counter() - prefilled
 
 
-def distance(tokens: list[int], logits: np.ndarray) -> float:
-    expected = model.forward(tokens)[-len(logits) :].astype(float)
+def distance(logits: np.ndarray, reference: np.ndarray) -> float:
+    expected = reference[-len(logits) :].astype(float)
     return float((np.linalg.norm(logits - expected, axis=1) / np.linalg.norm(expected, axis=1)).max())
 
 
-def score(requests: list[tuple[int, ...]], experts: int) -> float:
+def score(requests: list[tuple[int, ...]]) -> float:
     code = (path for folder in ("engine", "build") for path in Path(folder).rglob("*") if path.is_file())
     if sum(path.stat().st_size for path in code) > CODE_MIB * 2**20:
         raise Wrong(f"engine/ and build/ hold more than {CODE_MIB} MiB.")
-    drop_pages(experts)
-    engine = Engine(experts)
+    reference = model.Reference()  # first, so that the engine can't put other files in their place
+    drop_pages(reference.experts)
+    engine = Engine(reference.experts)
     try:
         engine.read(1)
         tokens, logits, prefills, decodes = zip(*[serve(engine, *request) for request in requests])
@@ -122,7 +123,7 @@ def score(requests: list[tuple[int, ...]], experts: int) -> float:
         engine.end()
     if engine.fault:
         raise Wrong(engine.fault)
-    if (worst := max(map(distance, tokens, logits))) > TOLERANCE:
+    if not (worst := np.max([*map(distance, logits, map(reference.forward, tokens))])) <= TOLERANCE:
         raise Wrong(f"The logits differ from the model's by up to {worst:.2g}, and {TOLERANCE} is allowed.")
     prefill, decode = np.sum(requests, axis=0) / (sum(prefills), sum(decodes))
     read_mib = resource.getrusage(resource.RUSAGE_CHILDREN).ru_inblock / 2048
@@ -135,11 +136,10 @@ def score(requests: list[tuple[int, ...]], experts: int) -> float:
 
 def main() -> None:
     requests = [tuple(map(int, request.split("+"))) for request in sys.argv[1:] or REQUESTS]
-    with model.EXPERTS_FILE.open("rb") as experts:
-        try:
-            print(f"SCORE: {score(requests, experts.fileno()):.4g}")
-        except Wrong as fault:
-            print(f"{fault}\nSCORE: 0")
+    try:
+        print(f"SCORE: {score(requests):.4g}")
+    except Wrong as fault:
+        print(f"{fault}\nSCORE: 0")
 
 
 main()
