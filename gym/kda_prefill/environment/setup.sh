@@ -8,6 +8,9 @@ spec = importlib.util.find_spec(sys.argv[1])
 print(pathlib.Path(spec.origin).parents[1]) if spec else sys.exit(1)'
 has() { "$python" -I -c "$folder_of" "$1" >/dev/null; }
 
+if theirs=$(python3 -c "$folder_of" torch); then
+    base=python3
+fi
 if "$base" -c 'import ensurepip' 2>/dev/null || ! command -v uv >/dev/null; then
     "$base" -m venv .venv
     install=("$python" -m pip install --disable-pip-version-check)
@@ -15,7 +18,7 @@ else
     uv venv --quiet --allow-existing --python "$base" .venv
     install=(uv pip install --compile-bytecode --python "$python")
 fi
-if ! has torch && theirs=$("$base" -c "$folder_of" torch); then
+if [ -n "$theirs" ] && ! has torch; then
     # --system-site-packages would miss a torch that is itself in a virtual environment.
     echo "$theirs" >"$("$python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')/base_torch.pth"
 fi
