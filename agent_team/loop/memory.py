@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from agent_team.errors import UsageError
-from agent_team.machine.files import append, clean_text, read_text, remove, walk
+from agent_team.machine.files import append, clean_text, entries_of, read_text, remove, walk
 
 MAX_LEARNING_CHARACTERS = 20_000
 _HEADING = "# Learnings\n\nWhat worked, what failed and why. Add with `eat learn`; nothing here is removed.\n"
@@ -80,12 +80,10 @@ class Memory:
 
     def scrub_artifacts(self, since: float, n: str | None = None) -> None:
         """Blank the secrets in new files. With `n`, the folders of other iterations are passed over."""
-        with suppress(OSError):
-            for top in list(os.scandir(self.artifacts)):
-                if n is None or top.name == f"iter_{n}" or not top.name.startswith("iter_"):
-                    below = walk(Path(top.path)) if top.is_dir(follow_symlinks=False) else [("", top)]
-                    for _, entry in below:
-                        self._scrub_if_new(entry, since)
+        for top in entries_of(self.artifacts):
+            if n is None or top.name == f"iter_{n}" or not top.name.startswith("iter_"):
+                for _, entry in walk(Path(top.path)) if top.is_dir(follow_symlinks=False) else [("", top)]:
+                    self._scrub_if_new(entry, since)
 
     def _scrub_if_new(self, entry: os.DirEntry[str], since: float) -> None:
         with suppress(OSError):

@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from agent_team.errors import EatError
-from agent_team.machine.files import read_text, remove, walk
+from agent_team.machine.files import entries_of, read_text, remove
 from agent_team.machine.git import AUTHOR_EMAIL, AUTHOR_NAME, SUBMODULE, GitError, Repo, run_git, split_paths
 
 SCRATCH_FOLDERS = ("tmp", "cache", "home", "pip", "agent")
@@ -133,13 +133,26 @@ class Checkout:
 
     def _remove_untracked(self) -> None:
         """`git clean` would leave a `.git` in a subfolder, and ignores files that it can't stage."""
-        files = set(split_paths(self._git("ls-files", "-z")))
-        folders = {str(up) for parent in {p.rpartition("/")[0] for p in files} for up in _and_parents(parent)}
-        submodules = tuple(f"{path}/" for path in self._submodules())
-        for path, entry in walk(self.root):
-            known = folders if entry.is_dir(follow_symlinks=False) else files
-            if path not in known and not (f"{path}/".startswith(submodules) and not entry.is_symlink()):
-                remove(Path(entry.path))
+        listing = os.fsdecode(self._git("ls-files", "-z")).split("\0")[:-1]
+        files: dict[str, set[str]] = {"": set()}
+        for path in listing:
+            folder, _, name = path.rpartition("/")
+            files.setdefault(folder, set()).add(name)
+        folders = {str(up) for folder in files for up in _and_parents(folder)}
+        submodules = self._submodules()
+        waiting = [""]
+        while waiting:
+            folder = waiting.pop()
+            known = files.get(folder, ())
+            for entry in entries_of(self.root / folder):
+                is_folder = entry.is_dir(follow_symlinks=False)
+                if entry.name in known and not is_folder:
+                    continue
+                path = f"{folder}/{entry.name}" if folder else entry.name
+                if is_folder and path in folders:
+                    waiting.append(path)
+                elif not (is_folder and path in submodules):
+                    remove(Path(entry.path))
 
     def _make_clone(self, commit: str, branches: Mapping[str, str]) -> None:
         git_dir = self.root / ".git"

@@ -22,16 +22,20 @@ def remove(path: Path) -> None:
         path.rmdir()
 
 
+def entries_of(folder: Path) -> list[os.DirEntry[str]]:
+    """Even if an agent has made it unreadable. None if it is gone."""
+    try:
+        return list(os.scandir(folder))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except PermissionError:
+        folder.chmod(stat.S_IRWXU)
+        return list(os.scandir(folder))
+
+
 def walk(root: Path, prefix: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
     """Everything below `root`, parents first. The caller may delete a folder to skip it."""
-    try:
-        entries = list(os.scandir(root / prefix))
-    except (FileNotFoundError, NotADirectoryError):
-        return
-    except PermissionError:
-        (root / prefix).chmod(stat.S_IRWXU)
-        entries = list(os.scandir(root / prefix))
-    for entry in entries:
+    for entry in entries_of(root / prefix):
         is_folder = entry.is_dir(follow_symlinks=False)
         yield prefix + entry.name, entry
         if is_folder:

@@ -241,10 +241,12 @@ class Site:
     def _named_in_tmp(self, checkout: Checkout, env: Mapping[str, str], apart: Sequence[Path]) -> list[Path]:
         """/tmp is private, so what the task keeps there comes in by name. Returns what has to be mounted."""
 
+        temporary = tuple(f"{folder}/" for folder in TEMPORARY)
+        elsewhere = tuple(f"{folder}/" for folder in apart)
+
         def wanted(names: Iterable[str]) -> set[Path]:
-            paths = {Path(os.path.normpath(name)) for name in names}
-            in_tmp = {path for path in paths if not set(TEMPORARY).isdisjoint(path.parents)}
-            return {path for path in in_tmp if not any(path.is_relative_to(folder) for folder in apart)}
+            in_tmp = (name for name in map(os.path.normpath, names) if name.startswith(temporary))
+            return {Path(name) for name in in_tmp if not f"{name}/".startswith(elsewhere)}
 
         scripts = "\n".join(script.decode(errors="replace") for script in self.task.scripts.values())
         from_env = wanted(part for value in env.values() for part in value.split(os.pathsep))
