@@ -13,6 +13,7 @@ import yaml
 from agent_team.home import PACKAGE
 from agent_team.rehearsal.server import Reply, scripted_server
 from agent_team.rehearsal.stage import DUMMY_KEY, rehearsal_environment
+from tests.support import warm
 
 EAT = [sys.executable, "-m", "agent_team"]
 LAUNCHER = ["bash", str(PACKAGE / "launch_stateless.sh")]
@@ -110,17 +111,15 @@ class Project:
 
     def eat(self, *args, code=0, env=None, cwd=None, program=EAT):
         """Run to the end, and return all that it printed."""
-        done = subprocess.run(
-            [*program, *map(str, args)],
-            cwd=cwd or self.root,
-            env=self.env | (env or {}),
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            timeout=380,
-        )
-        output = done.stdout.decode(errors="replace")
-        assert code is None or done.returncode == code, output
+        words, cwd, env = list(map(str, args)), cwd or self.root, self.env | (env or {})
+        if program is EAT and words and warm.can_run(words, env):
+            returned, printed = warm.run(words, cwd, env, timeout=380)
+        else:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+            done = subprocess.run([*program, *words], cwd=cwd, env=env, timeout=380, **streams)
+            returned, printed = done.returncode, done.stdout
+        output = printed.decode(errors="replace")
+        assert code is None or returned == code, output
         assert "Traceback" not in output or code != 0, output
         return output
 
