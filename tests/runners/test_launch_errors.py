@@ -1,0 +1,106 @@
+"""What is said when a task's cluster can't be used. No Ray is started here."""
+
+import json
+import socket
+import sys
+from unittest import mock
+
+import pytest
+
+from agent_team.errors import EatError, UsageError
+from agent_team.machine import room
+from agent_team.machine.git import Repo
+from agent_team.referee.cluster.link import find_cluster
+from agent_team.referee.cluster.nodes import Node, choose_gpu_type
+from agent_team.run.ground import survey
+from agent_team.task.config import Config
+
+# `eat`, in a Python that cannot import Ray.
+WITHOUT_RAY = [sys.executable, "-c", "import sys; sys.modules['ray'] = None; import agent_team.__main__"]
+LAPTOP, SMALL = Node("1", "laptop", 0, 0, "GPU"), Node("2", "small", 8, 0, "GPU")
+HOPPER, AMPERE = Node("3", "big", 64, 4, "H100"), Node("4", "old", 32, 8, "A100")
+
+
+@pytest.fixture
+def port():
+    """One that is ours, and on which nothing listens."""
+    with socket.socket() as bound:
+        bound.bind(("127.0.0.1", 0))
+        yield bound.getsockname()[1]
+
+
+def test_the_local_runner_needs_no_ray_and_the_other_says_how_to_get_it(project):
+    assert "SCORE: 2" in project.create().eat("eval", program=WITHOUT_RAY)
+    said = project.create(runner="ray").eat("eval", program=WITHOUT_RAY, code=1)
+    assert "Ray is not installed" in said
+    assert "[ray]" in said
+
+
+def test_an_unreachable_cluster_stops_the_launch_before_it_changes_anything(project, port):
+    project.create(runner="ray", ray_address=f"127.0.0.1:{port}")
+    assert f"No Ray cluster answers at 127.0.0.1:{port} (Connection refused)" in project.solo(code=1)
+    assert not project.record.exists()
+
+
+def test_no_address_is_named():
+    with pytest.raises(UsageError, match=r"no address.*ray_address.*EAT_RAY_ADDRESS"):
+        find_cluster(Config(), {}, {})
+
+
+@pytest.mark.parametrize("address", ["local", "head", "head:0", "head:99999", "http://head:8265", "a b:1", ":6379"])
+def test_a_malformed_address_is_named(address):
+    with pytest.raises(UsageError, match="Write it as HOST:6379"):
+        find_cluster(Config(ray_address=address), {}, {})
+
+
+def test_our_variable_beats_the_config_which_beats_rays_variable():
+    config, ours, rays = Config(ray_address="second"), {"EAT_RAY_ADDRESS": "first"}, {"RAY_ADDRESS": "third"}
+    for name, given in {"first": (config, ours), "second": (config, {}), "third": (Config(), {})}.items():
+        with pytest.raises(UsageError, match=f"address is '{name}'"):
+            find_cluster(*given, rays)
+
+
+def test_a_machine_that_has_not_joined_is_told_how_unless_it_uses_rays_client():
+    with socket.create_server(("127.0.0.1", 0)) as head, mock.patch("psutil.process_iter", return_value=[]):
+        address = f"127.0.0.1:{head.getsockname()[1]}"
+        with pytest.raises(EatError, match=f"ray start --address={address} --num-cpus=0"):
+            find_cluster(Config(ray_address=address), {}, {})
+        assert find_cluster(Config(ray_address=f"ray://{address}"), {}, {}) == f"ray://{address}"
+
+
+def test_a_clean_room_refuses_a_cluster(project, monkeypatch, port):
+    repo = Repo.find(project.create(runner="ray", ray_address=f"127.0.0.1:{port}").root)
+    marker = {"folder": "", "sockets": "", "sources": [], "repository": "", "gpus": []}
+    monkeypatch.setattr(room, "MARKER", project.folder / "room.json")
+    room.MARKER.write_text(json.dumps(marker))
+    with mock.patch.dict("os.environ", project.env, clear=True), pytest.raises(UsageError, match="clean room"):
+        survey(repo, repo.head(), None)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "settings", "chosen"),
+    [
+        ([LAPTOP, SMALL], {}, None),
+        ([LAPTOP, SMALL, HOPPER], {"eval_gpus": 4}, "H100"),
+        ([HOPPER, AMPERE], {"ray_gpu": "a100"}, "A100"),
+        ([HOPPER, AMPERE], {"ray_gpu": "None"}, None),
+    ],
+)
+def test_a_run_keeps_to_one_type_of_device(nodes, settings, chosen):
+    assert choose_gpu_type(nodes, Config(**settings)) == chosen
+
+
+@pytest.mark.parametrize(
+    ("nodes", "settings", "said"),
+    [
+        ([HOPPER, AMPERE], {}, "Set `ray_gpu` in config.yaml to one of A100, H100"),
+        ([HOPPER], {"ray_gpu": "B200"}, "no node has such a GPU. The cluster has big (4 x H100, 64 CPU)"),
+        ([HOPPER, AMPERE], {"ray_gpu": "H100", "eval_gpus": 8}, "no node has that many"),
+        ([SMALL], {"eval_gpus": 2}, "would get no GPU"),
+        ([LAPTOP], {}, "No node has a CPU"),
+    ],
+)
+def test_a_cluster_that_does_not_fit_the_task_is_named(nodes, settings, said):
+    with pytest.raises(EatError) as raised:
+        choose_gpu_type(nodes, Config(**settings))
+    assert said in str(raised.value)
