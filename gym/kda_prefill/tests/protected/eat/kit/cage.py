@@ -30,7 +30,8 @@ class Cage:
         _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans stay in sight
         self.memory = wire.SharedMemory(arrays)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        self._strays: list[int] = []
+        self.strays: list[int] = []
+        """The frozen processes that have left the driver's group."""
         ours, theirs = socket.socketpair()
         ours.settimeout(_PATIENCE)
         self._channel = wire.Channel(ours)
@@ -93,10 +94,10 @@ class Cage:
 
     def thaw(self) -> None:
         self._signal(signal.SIGCONT)
+        self.strays = []  # they may end now, and their ids be given to others
 
     def close(self) -> str:
         """End the candidate's processes, and return the last of what they printed."""
-        self._strays = []
         self.halt()
         self._catch_strays()
         self._signal(signal.SIGKILL)
@@ -108,15 +109,14 @@ class Cage:
     def _signal(self, number: int) -> None:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, number)
-        for pid in self._strays:
+        for pid in self.strays:
             with suppress(ProcessLookupError, PermissionError):
                 os.kill(pid, number)
 
     def _catch_strays(self) -> None:
         """Stop the processes that have left the driver's group, and those that they started meanwhile."""
-        self._strays = []
-        while new := _strays(self._process.pid).difference(self._strays):
-            self._strays += new
+        while new := _strays(self._process.pid).difference(self.strays):
+            self.strays += new
             self.halt()
 
     def _ended(self) -> Rejected:

@@ -54,6 +54,7 @@ class Call:
             promised = cage.answer(limit, spin=True)
             seconds = time.perf_counter() - started
             cage.ask(wire.COLLECT)
+            cage.freeze()
         else:
             # Between the inputs' arrival and the check, the candidate runs only while the clock does.
             cage.ask(wire.PREPARE, preparing)
@@ -66,7 +67,9 @@ class Call:
             promised = cage.answer(limit)
             cage.halt()
             seconds = time.perf_counter() - started
-        cage.freeze()
+            cage.freeze()
+            if cage.strays:  # they ran until they were found
+                seconds = time.perf_counter() - started
 
         after = arrays.zeros(self._size)
         arrays.copy(after, shared)
