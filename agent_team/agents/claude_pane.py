@@ -11,7 +11,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from agent_team.agents.claude_login import claude_program, config_folder, login_settings, stored_profile
+from agent_team.agents.claude_login import (
+    LOGIN_VARIABLES,
+    claude_program,
+    config_folder,
+    login_settings,
+    stored_profile,
+)
 from agent_team.agents.claude_setup import UNATTENDED, claude_variables, ending_fault, rules_file
 from agent_team.agents.claude_walls import claude_access
 from agent_team.agents.faults import Fault, api_fault
@@ -119,6 +125,8 @@ class PaneConversation:
     def _command(self, hooks: Path) -> Command:
         site, setup = self._site, self._setup
         env = claude_variables(site, self._agent.profile, setup) | _QUIET
+        # No hook tells of a retry, so its wait would count against the agent. A stored login needs one to be renewed.
+        env["CLAUDE_CODE_MAX_RETRIES"] = "0" if any(env.get(name) for name in LOGIN_VARIABLES) else "1"
         access = claude_access(site, setup, env) if site.isolated else setup.access
         wall = site.wall(setup.checkout, env, replace(access, readable=[*access.readable, hooks]))
         handlers = [{"hooks": [hook_handler(hooks)]}]

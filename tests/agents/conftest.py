@@ -18,6 +18,7 @@ from agent_team.task.paths import Ownership
 class Bench:
     def __init__(self, project, monkeypatch):
         self._project, self._monkeypatch = project, monkeypatch
+        self.tmux = False
 
     def run(self, trial, budget=50, **request):
         """`trial` gets the context of the first iteration."""
@@ -26,6 +27,7 @@ class Bench:
         for name, value in self._project.env.items():
             self._monkeypatch.setenv(name, value)
         self._trial, self._error = trial, None
+        request.setdefault("tmux", self.tmux)
         plan = plan_launch(Repo.find(self._project.root), Request(budget, 1, strategy="solo", **request))
         history = launch(replace(plan, strategy=self), lambda *_: None, print, lambda: None, summarise)
         if self._error:

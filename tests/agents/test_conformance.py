@@ -25,10 +25,17 @@ CACHED = {
 }
 
 
-@pytest.fixture(params=["claude", "codex"])
-def agent(request, project):
+@pytest.fixture(
+    params=[
+        "claude",
+        "codex",
+        *(pytest.param(f"{name} in a pane", marks=pytest.mark.heavy) for name in ("claude", "codex")),
+    ]
+)
+def agent(request, project, bench):
     project.with_codex()
-    return request.param
+    bench.tmux = request.param.endswith("pane")
+    return request.param.split()[0]
 
 
 def steps(*parts, last="Done."):
@@ -84,10 +91,8 @@ def test_it_works_behind_walls_commits_sees_its_gpu_and_the_ledger_is_the_bill(
             ("write", f"{project.root}/src/a.txt"),
         } <= acts
         readable = (own.folder / "transcript.md").read_text()
-        assert all(
-            words in readable
-            for words in ("Work.", "First the file.", "git add -A &&", "made my own commit", "FAILED")
-        )
+        assert ("First the file." in readable) != (agent == "claude" and bench.tmux)
+        assert all(words in readable for words in ("Work.", "git add -A &&", "made my own commit", "FAILED"))
 
     history = bench.run(trial, agent=agent, gpus="1")
     last = project.requests()[-1]

@@ -133,3 +133,43 @@ def test_a_mixed_team_in_a_clean_room_can_be_attached_to_and_leaves_a_clean_audi
 
 def test_tmux_is_refused_where_nothing_would_count_the_cost(project):
     assert "--tmux needs the gateway" in project.create(gateway=False).solo("--tmux", code=2)
+
+
+@pytest.mark.heavy
+@AGENTS
+def test_after_escape_an_agent_waits_for_what_the_person_types(project, agent):
+    def script(request):
+        return (
+            Reply("As you say.")
+            if "Give up" in request.text
+            else Reply("Waiting.", [bash("touch src/on; sleep 600")])
+        )
+
+    project.with_codex().create().plays(script)
+    run = project.start(
+        "run", "--strategy=solo", "--iterations=1", "--budget=50", "--tmux", f"--agent={agent}"
+    )
+    wait_for(lambda: project.worktree_has("src/on") and shows(project, "Waiting."), "the command")
+    tmux(project, "send-keys", "-t", "eat:agents", "Escape")
+    wait_for(lambda: shows(project, "nterrupted"), "the turn to break off")
+    tmux(project, "send-keys", "-t", "eat:agents", "-l", "Give up")
+    wait_for(lambda: shows(project, "Give up"), "the typed words")
+    wait_for(
+        lambda: tmux(project, "send-keys", "-t", "eat:agents", "Enter") or project.events("role_reported")
+    )
+    project.ended(run)
+    assert project.events("role_reported")[0]["reply"]["text"] == "As you say."
+
+
+@pytest.mark.heavy
+def test_claude_codes_stored_login_works_in_a_pane(project, isolation):
+    del project.env["ANTHROPIC_API_KEY"]
+    login = {
+        "accessToken": "a-dummy-token",
+        "refreshToken": "dummy",
+        "expiresAt": 2**42,
+        "scopes": ["user:inference"],
+    }
+    project.write({"../home/.claude/.credentials.json": json.dumps({"claudeAiOauth": login})})
+    project.create(isolation=isolation).solo("--tmux")
+    assert project.requests()[0].headers["authorization"] == "Bearer a-dummy-token"
