@@ -2,6 +2,7 @@
 
 import pytest
 
+from agent_team.task.catalog.sources import PUBLISHED, nearest_bundled
 from tests.gym.hub import published, serving
 from tests.standins.gpu_driver import GpuDriver
 
@@ -89,3 +90,7 @@ def test_a_broken_download_installs_nothing_and_the_next_goes_on_from_it(project
     install(project)
     assert (project.root / "src/speed.txt").read_text() == "3\n"
     assert hub.sent.count(f"{NAME}/task.toml") == 1
+
+
+def test_every_published_task_has_a_bundled_relative():
+    assert [offer.name for offer in PUBLISHED if not nearest_bundled(offer.name)] == []

@@ -43,6 +43,10 @@ def test_the_installed_package_runs_the_demo_and_has_its_home(user, source, pack
     assert "replies are SCRIPTED" in output.partition("Iteration 1")[0] and "replies are SCRIPTED" in third
     assert user.server.exchanges == [], "the demo used the key and the address that it inherited"
     assert "bisect" in user.best("pipeline/geo.py")
+    user.eat(
+        "gym", "install", "circle_packing", user.folder / "circles", "--setup", program=[tools / "bin/eat"]
+    )
+    assert "SCORE: 2.4" in user.eat("eat/eval.sh", program=["bash"], cwd=user.folder / "circles")
 
     python = tools / "evolving-agent-teams/bin/python"
     asking = "from agent_team.home import EAT_HOME; print(EAT_HOME)"
