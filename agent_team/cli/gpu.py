@@ -9,7 +9,7 @@ from typing import IO, TYPE_CHECKING, Annotated, Any
 import typer
 
 from agent_team.cli.common import Gpus, agent_socket, find_repo, say
-from agent_team.cli.measure import asking, echo, say_waiting, survey_working, warn
+from agent_team.cli.measure import asking, echo, find_task, say_waiting, survey_working, warn
 from agent_team.errors import EatError, UsageError
 from agent_team.machine.gpus import LEASED, chosen_gpus, list_gpus, showing_only, with_gpu_variables
 from agent_team.units import some
@@ -57,11 +57,10 @@ def _repo_with_cluster() -> "Repo | None":
     """The repository around here, if its task is measured on a cluster. `eat gpu` also works with neither."""
     from agent_team.machine.files import read_text
     from agent_team.task.config import parse_config
-    from agent_team.task.task import task_folder
 
     try:
         repo = find_repo()
-        folder = task_folder(repo, os.environ.get("EAT_TASK"))
+        folder, _ = find_task(repo)
     except EatError:
         return None
     for name in (f"{folder}/config.yaml", f"{folder}/config.yml"):

@@ -155,14 +155,21 @@ def _show(output: str, score: float | None, failure: str, remarks: list[str]) ->
         say(f"SCORE: {score:.15g}")
 
 
-def survey_working(repo: "Repo", gpus: str | None, *, only_task: bool) -> tuple["Ground", "History"]:
+def find_task(repo: "Repo") -> tuple[str, "History"]:
+    """The task's folder, and the run so far."""
     from agent_team.journal.journal import read_history
-    from agent_team.run.ground import survey
-    from agent_team.run.offline import working_commit
     from agent_team.run.settings import variables_from
     from agent_team.task.task import task_folder
 
     history = read_history(record_of(repo))
     recorded = history.launch.settings if history.launches else None
-    folder = task_folder(repo, variables_from(os.environ, recorded, gpus).get("EAT_TASK"))
+    return task_folder(repo, variables_from(os.environ, recorded, None).get("EAT_TASK")), history
+
+
+def survey_working(repo: "Repo", gpus: str | None, *, only_task: bool) -> tuple["Ground", "History"]:
+    from agent_team.run.ground import survey
+    from agent_team.run.offline import working_commit
+
+    folder, history = find_task(repo)
+    recorded = history.launch.settings if history.launches else None
     return survey(repo, working_commit(repo, folder, only_task=only_task), recorded, gpus), history

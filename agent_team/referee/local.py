@@ -41,7 +41,7 @@ class _Made:
 
 
 class LocalRunner:
-    side_by_side = False  # candidates would share this machine's cores and memory
+    width = 1  # candidates would share this machine's cores and memory
 
     def __init__(self, site: Site, leases: Leases, heldout: Path | None = None) -> None:
         self.site, self.leases = site, leases

@@ -129,7 +129,8 @@ class Referee:
             # The order of the verdicts stays the same. Contests that a winner makes needless must be free.
             free = not (self._history.calibration.usd or self._config.eval_cost)
             contested = not (from_nothing or self.lab.exact or _winner(iteration))
-            early = valid if self.lab.runner.side_by_side and free and contested else []
+            width = self.lab.runner.width
+            early = valid[:width] if width > 1 and free and contested else []
             contests = await stack.enter_async_context(
                 _begun([self._own_contest(e.build, path) for e in early])
             )
@@ -147,7 +148,7 @@ class Referee:
                     decision = self._decide([Pair(sign * first.score, sign * self.loop.best_score)])
                     assert decision
                     verdict, output = _verdict(decision, first.score, runs=1), first.output
-                elif contests:
+                elif rank < len(contests):
                     verdict, output = await contests[rank]
                 else:
                     best = best or await stack.enter_async_context(
@@ -158,7 +159,7 @@ class Referee:
 
     def _groups(self, entries: list[_Entry]) -> list[list[_Entry]]:
         """Each group gets a device of its own."""
-        return [[entry] for entry in entries] if self.lab.runner.side_by_side else [entries]
+        return [[entry] for entry in entries] if self.lab.runner.width > 1 else [entries]
 
     async def _screen(self, iteration: Iteration, entries: list[_Entry]) -> None:
         """One run of each, which is the verdict on those that fail."""

@@ -118,8 +118,8 @@ class Runner(Protocol):
         """The kind of device that it measures on."""
 
     @property
-    def side_by_side(self) -> bool:
-        """Whether different candidates should be measured at once."""
+    def width(self) -> int:
+        """How many candidates it should be given at once."""
 
     async def admit(self, build: Build) -> None:
         """Build it now, or leave that to the bench that needs it."""

@@ -107,7 +107,9 @@ class Run:
             case e.Leased(held=True):
                 self.leases.append(event)
             case e.Leased():
-                self.leases = [x for x in self.leases if (x.path, x.gpus) != (event.path, event.gpus)]
+                self.leases = [
+                    x for x in self.leases if (x.path, x.node, x.gpus) != (event.path, event.node, event.gpus)
+                ]
         self.history.apply(event)
         self.latest = event.at
         if point := point_after(event, self.history):

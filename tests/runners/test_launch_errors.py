@@ -47,7 +47,9 @@ def test_no_address_is_named():
         find_cluster(Config(), {}, {})
 
 
-@pytest.mark.parametrize("address", ["local", "head", "head:0", "head:99999", "http://head:8265", "a b:1", ":6379"])
+@pytest.mark.parametrize(
+    "address", ["local", "head", "head:0", "head:99999", "http://head:8265", "a b:1", ":6379"]
+)
 def test_a_malformed_address_is_named(address):
     with pytest.raises(UsageError, match="Write it as HOST:6379"):
         find_cluster(Config(ray_address=address), {}, {})
@@ -73,7 +75,10 @@ def test_a_clean_room_refuses_a_cluster(project, monkeypatch, port):
     marker = {"folder": "", "sockets": "", "sources": [], "repository": "", "gpus": []}
     monkeypatch.setattr(room, "MARKER", project.folder / "room.json")
     room.MARKER.write_text(json.dumps(marker))
-    with mock.patch.dict("os.environ", project.env, clear=True), pytest.raises(UsageError, match="clean room"):
+    with (
+        mock.patch.dict("os.environ", project.env, clear=True),
+        pytest.raises(UsageError, match="clean room"),
+    ):
         survey(repo, repo.head(), None)
 
 
@@ -88,6 +93,12 @@ def test_a_clean_room_refuses_a_cluster(project, monkeypatch, port):
 )
 def test_a_run_keeps_to_one_type_of_device(nodes, settings, chosen):
     assert choose_gpu_type(nodes, Config(**settings)) == chosen
+
+
+def test_a_run_whose_gpu_nodes_are_away_does_not_go_on_with_cpus():
+    with pytest.raises(EatError, match="no node has a GPU now"):
+        choose_gpu_type([SMALL], Config(), before="H100 (Ray)")
+    assert choose_gpu_type([SMALL], Config(ray_gpu="none"), before="H100 (Ray)") is None
 
 
 @pytest.mark.parametrize(

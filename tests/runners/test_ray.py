@@ -40,7 +40,7 @@ def test_a_run_goes_on_when_a_node_dies_under_one_of_two_candidates(remote, clus
         "two-candidates": "",
     }
     command = """cd src; eat gpu --count 2 -- bash -c 'echo "$NODE has $EAT_GPUS in ${PWD##*/}"; cat a.txt own > ../result; exit 4'"""
-    remote.create(files, runner="ray", link=[".work"]).plays(
+    remote.create(files, runner="ray", link=[".work"], eval_gpus=2).plays(
         play(
             a=[
                 'echo 5 > src/a.txt; echo mine > src/own; eat eval; echo "token [$RAY_AUTH_TOKEN]"; eat gpu',
@@ -71,7 +71,7 @@ def test_a_run_goes_on_when_a_node_dies_under_one_of_two_candidates(remote, clus
     assert (remote.record / "nodes/farm.setup.txt").read_text() == "setting up farm\n"
     assert [set_ups(node, "two-candidates") for node in cluster.nodes] == [1, 1]
     heard = remote.heard("a")
-    for words in ("SCORE: 6", "token []", "head (2 x H100, 2 CPU)", "farm has 0 1 in src", "exit 4: 5 mine"):
+    for words in ("SCORE: 6", "token []", "head (2 x H100, 2 CPU)", " has 0 1 in src", "exit 4: 5 mine"):
         assert words in heard
     assert not (remote.root / ".work").exists()
     assert not cluster.head.files("work-*")
@@ -86,6 +86,7 @@ def test_the_remote_work_ends_with_the_harness(remote, cluster, door, how):
     remote.create(files, runner="ray", ray_gpu="none")
     harness = remote.start(*(["eval"] if how == "kill" else SOLO))
     running = door.next()
+    wait_for(lambda: cluster.running("600"))
     (work,) = (
         folder for node in cluster.nodes for folder in node.files("work-*") if _in_use(folder, cluster)
     )
@@ -163,6 +164,16 @@ def test_an_eval_that_a_shutdown_reaches_first_has_not_failed(remote, cluster, d
     assert again.node == "head"
     again.let_in()
     remote.ended(asking)
+
+
+@pytest.mark.heavy
+def test_a_fault_of_a_node_is_not_the_candidates(remote, cluster):
+    # On one node, a file is where the checkout has to go.
+    blocks = '[ "$NODE$EAT_ROLE" != farm ] || for work in ../../work-*; do touch "$work/eval-1"; done'
+    remote.create({"eat/env.sh": blocks}, runner="ray")
+    said = remote.eat("eval")
+    assert "Node farm had a fault" in said
+    assert "[node head, GPU 0]\nSCORE: 2" in said
 
 
 @pytest.mark.heavy

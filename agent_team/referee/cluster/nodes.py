@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from agent_team.errors import EatError, UsageError
+from agent_team.machine.leases import CPU
 from agent_team.task.config import Config
 from agent_team.units import some
+
+_ON_RAY = " (Ray)"
 
 
 @dataclass(frozen=True)
@@ -24,11 +27,20 @@ class Node:
         return self.cpus if gpu_type is None else self.gpus * (self.gpu_type == gpu_type)
 
 
-def choose_gpu_type(nodes: Sequence[Node], config: Config) -> str | None:
-    """None for the CPU. A run's scores are compared with each other, so it keeps to one type."""
+def device_name(gpu_type: str | None) -> str:
+    return f"{gpu_type or CPU}{_ON_RAY}"
+
+
+def choose_gpu_type(nodes: Sequence[Node], config: Config, before: str = "") -> str | None:
+    """None for the CPU. A run's scores are compared, so it keeps to one type. `before` is its device so far."""
     types = {node.gpu_type.casefold(): node.gpu_type for node in nodes if node.gpus}
     wanted, has = (config.ray_gpu or "").casefold(), f"The cluster has {some(list(map(str, nodes)))}."
     if wanted == "none" or not (wanted or types):
+        if not wanted and before.endswith(_ON_RAY) and before != device_name(None):
+            raise EatError(
+                f"The run was measured on {before}, but no node has a GPU now. {has} "
+                "Resume once one has joined, or set `ray_gpu: none`."
+            )
         if config.eval_gpus > 1:
             raise UsageError(f"`eval_gpus` is {config.eval_gpus}, but the evals would get no GPU. {has}")
         if not any(node.cpus for node in nodes):

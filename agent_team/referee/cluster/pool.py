@@ -40,6 +40,9 @@ class Post:
 
 
 class Pool:
+    gpu_type: str | None
+    """What the run measures on; None for the CPU."""
+
     def __init__(self, link: Link, site: Site, journal: Journal) -> None:
         self.link, self.site, self.journal, self.supply = link, site, journal, Supply(site)
         self.nodes: list[Node] = []
@@ -57,7 +60,9 @@ class Pool:
             await self._look()
         except Broken as error:
             raise EatError(str(error)) from None
-        self.gpu_type = choose_gpu_type(self.nodes, self.site.task.config)
+        history = self.journal.history
+        before = history.calibration.device if history.epoch else ""
+        self.gpu_type = choose_gpu_type(self.nodes, self.site.task.config, before)
         self._briefing = await asyncio.to_thread(brief, self.site, commit, bool(self.gpu_type))
         self._release = release()
 
@@ -65,7 +70,7 @@ class Pool:
         for task in (opening := list(self._opening.values())):
             task.cancel()
         await asyncio.gather(*opening, return_exceptions=True)
-        if not self.site.processes.hurry:  # each outpost does this unasked too, once the relay is gone
+        if not self.hurried():
             with suppress(TimeoutError):
                 async with asyncio.timeout(_CLOSING_SECONDS):
                     closings = (asyncio.shield(post.outpost.close()) for post in self.posts())
@@ -119,9 +124,12 @@ class Pool:
             task.add_done_callback(lambda done: done.cancelled() or done.exception())
         return task
 
-    def lose(self, node: Node, cause: object) -> None:
+    def shun(self, node: Node) -> None:
         self._lost_at[node.id] = time.monotonic()
-        self.journal.warn(f"Node {node.name} was lost ({cause}). What it was measuring is done again.")
+
+    def hurried(self) -> bool:
+        """Then no node is waited for. Each outpost tidies up unasked, once the relay is gone."""
+        return self.site.processes.hurry
 
     async def _look(self) -> None:
         self.nodes = [Node(**node) for node in await self.link.nodes()]
@@ -160,7 +168,7 @@ class Pool:
         peer = None
         try:
             grant = await self.link.ask(ask="outpost", node=node.id, release=self._release)
-            peer = Peer(grant.reader, grant.writer, lambda: self.site.processes.hurry)
+            peer = Peer(grant.reader, grant.writer, self.hurried)
             self._serving.add(serving := asyncio.create_task(peer.serve(self.supply)))
             serving.add_done_callback(self._serving.discard)
             if refused := grant.answer["refused"]:
@@ -181,7 +189,7 @@ class Pool:
         return post
 
     def _could_not_open(self, node: Node, error: Exception) -> None:
-        self._lost_at[node.id] = time.monotonic()
+        self.shun(node)
         self._failed_starts[node.id] += 1
         if isinstance(error, EatError) or (
             self._failed_starts[node.id] >= _MOST_FAILED_STARTS and not self._ever_open

@@ -3,8 +3,8 @@
 import asyncio
 import itertools
 import shutil
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import IO, TypeVar
 from urllib.parse import urlsplit
@@ -12,11 +12,10 @@ from urllib.parse import urlsplit
 from agent_team.errors import EatError, UsageError
 from agent_team.journal.events import Calibration
 from agent_team.journal.journal import Journal
-from agent_team.machine.leases import CPU
 from agent_team.referee.cluster.link import Grant, Link
-from agent_team.referee.cluster.nodes import Node
+from agent_team.referee.cluster.nodes import Node, device_name
 from agent_team.referee.cluster.pool import Pool, Post
-from agent_team.referee.cluster.wire import Broken, Write, send_file, writing_to
+from agent_team.referee.cluster.wire import Broken, Fault, Write, send_file, writing_to
 from agent_team.referee.heldout import heldout_version
 from agent_team.referee.runner import MOST_LOSSES, Build, Lost, Measurement, Need
 from agent_team.task.site import Site
@@ -55,14 +54,17 @@ async def open_cluster(
 
 
 class ClusterRunner:
-    side_by_side = True
-
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
 
     @property
     def device(self) -> str:
-        return f"{self._pool.gpu_type or CPU} (Ray)"
+        return device_name(self._pool.gpu_type)
+
+    @property
+    def width(self) -> int:
+        count = self._pool.site.task.config.eval_gpus
+        return sum(node.gpus // count if self._pool.gpu_type else 1 for node in self._pool.usable(count))
 
     def describe(self) -> str:
         return "\n".join(map(str, sorted(self._pool.nodes, key=lambda node: node.name)))
@@ -81,7 +83,7 @@ class ClusterRunner:
 
     async def discard(self, build: Build) -> None:
         for post in self._pool.posts():
-            if build in post.builds:
+            if build in post.builds and not self._pool.hurried():
                 with suppress(Broken):
                     await post.outpost.discard(post.builds.pop(build))
 
@@ -141,7 +143,7 @@ class ClusterBench:
     async def prepare(self, build: Build, beside: Build | None = None) -> None:
         self._builds = [build, *filter(None, [beside])]
         post = self._post or await self._arrive()
-        with self._watching(post):
+        async with self._watching(post):
             await self._prepare(post, build)
             # Built now, while the device is still free for others.
             if beside and beside not in post.builds and not build.failure and not beside.failure:
@@ -152,7 +154,7 @@ class ClusterBench:
             post = self._post
             assert post
             try:
-                with self._watching(post):
+                async with self._watching(post):
                     await self._take(post)
                 self._settled = True
                 return
@@ -163,12 +165,13 @@ class ClusterBench:
 
     async def release(self, *, wholly: bool = False) -> None:
         try:
-            if self._post:
+            if self._post and not self._pool.hurried():
                 with suppress(Broken):
                     await self._post.outpost.release(self._number)
         finally:
             if wholly:
                 self._unreserve()
+                self._settled = False
 
     async def close(self) -> None:
         try:
@@ -181,7 +184,7 @@ class ClusterBench:
     ) -> Measurement:
         gateway = urlsplit(extra["ANTHROPIC_BASE_URL"])
         self._pool.supply.gateway_port = gateway.port or 0
-        with self._at(build) as (post, number):
+        async with self._at(build) as (post, number):
             result, touched, installs = await post.outpost.run(
                 self._number, number, dict(extra), gateway.netloc, timeout, known
             )
@@ -190,11 +193,11 @@ class ClusterBench:
         return self._signed(result, self._where(post))
 
     async def keep_leftovers(self, build: Build) -> dict[str, str]:
-        with self._at(build) as (post, number):
+        async with self._at(build) as (post, number):
             return await post.outpost.keep_leftovers(number)
 
     async def untouched_leftovers(self, build: Build) -> list[str]:
-        with self._at(build) as (post, number):
+        async with self._at(build) as (post, number):
             return await post.outpost.untouched_leftovers(number)
 
     async def execute(
@@ -202,7 +205,7 @@ class ClusterBench:
     ) -> tuple[int, list[str]]:
         errand.parcel.seek(0)
         errand.parcel.truncate()
-        with self._at(build) as (post, number):
+        async with self._at(build) as (post, number):
             code, remarks = await post.outpost.execute(
                 self._number, number, errand.argv, errand.root, errand.cwd, hear, writing_to(errand.parcel)
             )
@@ -280,23 +283,24 @@ class ClusterBench:
             task.cancel()
             await asyncio.gather(task, return_exceptions=True)
 
-    @contextmanager
-    def _at(self, build: Build) -> Iterator[tuple[Post, int]]:
+    @asynccontextmanager
+    async def _at(self, build: Build) -> AsyncIterator[tuple[Post, int]]:
         if not (post := self._post) or build not in post.builds:
             raise Lost("its node is gone")
-        with self._watching(post):
+        async with self._watching(post):
             yield post, post.builds[build]
 
-    @contextmanager
-    def _watching(self, post: Post) -> Iterator[None]:
+    @asynccontextmanager
+    async def _watching(self, post: Post) -> AsyncIterator[None]:
         try:
             yield
         except Broken as error:
-            post.peer.close()  # whatever state it is in, the next outpost there starts afresh
-            self._pool.lose(post.node, error)
-            self._unreserve()
-            self._leave()
-            raise Lost(f"node {post.node.name} was lost ({error})") from None
+            # A node with a full disk, say, is still there, and what else it is measuring goes on.
+            what = f"{post.node.name} {'had a fault' if isinstance(error, Fault) else 'was lost'} ({error})"
+            self._pool.shun(post.node)
+            self._pool.journal.warn(f"Node {what}. What it was measuring is done again.")
+            await self.close()
+            raise Lost(f"node {what}") from None
 
     def _unreserve(self) -> None:
         if self._reservation:

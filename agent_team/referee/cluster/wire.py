@@ -20,7 +20,11 @@ _LENGTH = struct.Struct("!Q")
 
 
 class Broken(Exception):
-    """The other side is gone, or its machine failed it."""
+    """The other side is gone."""
+
+
+class Fault(Broken):
+    """The other side is there, but its machine failed it."""
 
 
 @dataclass(frozen=True)
@@ -136,7 +140,7 @@ class Peer:
             self._send("done", number, None, EatError(str(error)))
         else:
             plain = isinstance(error, OSError | GitError | Broken)
-            self._send("done", number, None, Broken(str(error) if plain else repr(error)))
+            self._send("done", number, None, Fault(str(error) if plain else repr(error)))
 
 
 class _Proxy:
