@@ -7,6 +7,7 @@ import re
 import shlex
 import sys
 import tempfile
+import threading
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -141,13 +142,14 @@ class Site:
         self.slots = Slots(lambda name: Checkout(repo, places.work / name, task.links))
         self._installs = find_editable_installs(repo.root, task.links, self.env)
         self.room = this_room()
-        self._bin = places.work / "bin"
+        self._bin, self._writing_tools = places.work / "bin", threading.Lock()
         self._write_tool("eat", [*EAT])
 
     def tool(self, name: str, argv: Sequence[str]) -> Path:
         """An executable file that runs `argv` with its own arguments added."""
-        if not (self._bin / name).exists():
-            self._write_tool(name, argv)
+        with self._writing_tools:  # agents start in threads, side by side
+            if not (self._bin / name).exists():
+                self._write_tool(name, argv)
         return self._bin / name
 
     async def reset_for_scripts(self, checkout: Checkout, commit: str) -> None:
