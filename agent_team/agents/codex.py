@@ -5,13 +5,14 @@ import os
 import re
 import tempfile
 import uuid
+from collections import Counter
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from agent_team.agents.codex_home import codex_access, prepare_home
-from agent_team.agents.codex_login import NO_CODEX, codex_program
+from agent_team.agents.codex_login import require_codex
 from agent_team.agents.codex_messages import entries_of, fault_of
 from agent_team.agents.codex_server import AppServer, Gone, Json, Rejected
 from agent_team.agents.faults import Fault
@@ -21,7 +22,6 @@ from agent_team.agents.program import Background, Program
 from agent_team.agents.protocol import Setup, Turn
 from agent_team.agents.tmux import Tmux
 from agent_team.agents.transcript import Entry
-from agent_team.errors import EatError
 from agent_team.machine.process import Command
 from agent_team.machine.sockets import serving
 from agent_team.task.site import Site
@@ -29,6 +29,9 @@ from agent_team.task.site import Site
 # Set by a Codex session that launches EAT, or a login that would get past the gateway.
 _NOT_INHERITED = re.compile(r"CODEX_(?!CA_CERTIFICATE|REFRESH_TOKEN_URL)")
 _TOKEN = "EAT_CODEX_TOKEN"
+_MOST_PRINTED = (
+    64 * 2**20
+)  # Codex tells of a command's first 10,000 pieces of output only, of up to 8 KiB each
 
 
 class Codex:
@@ -55,6 +58,7 @@ class CodexConversation:
         """The turn that a person has broken off. Ours goes on with what they type next."""
         self._said = ""
         self._begun: set[str] = set()
+        self._printed: Counter[str] = Counter()
 
     async def say(self, prompt: str) -> Turn:
         self._setup.transcript.add(Entry(kind="prompt", text=prompt))
@@ -151,8 +155,7 @@ class CodexConversation:
     def _command(self, sockets: Path) -> Callable[..., Command]:
         """What makes the command for Codex with some arguments, behind the agent's walls."""
         site, setup = self._site, self._setup
-        if not (program := codex_program(site.env)):
-            raise EatError(NO_CODEX)
+        program = require_codex(site.env)
         home = prepare_home(site, self._profile, setup, sockets / "hook")
         env = {name: value for name, value in setup.env.items() if not _NOT_INHERITED.match(name)}
         env["CODEX_HOME"] = str(home)
@@ -181,6 +184,10 @@ class CodexConversation:
             self._turns.pop(params["threadId"], None)
             if own:
                 self._complete(params["turn"])
+        elif method == "item/commandExecution/outputDelta":
+            self._printed[params["itemId"]] += len(params["delta"].encode(errors="replace"))
+            if self._printed[params["itemId"]] > _MOST_PRINTED:
+                self._setup.listener.flooded()
         elif method == "item/commandExecution/terminalInteraction" and params["stdin"]:
             call = uuid.uuid4().hex
             entries += [Entry(kind="call", call=call, tool="write_stdin", input={"chars": params["stdin"]})]

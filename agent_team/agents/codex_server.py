@@ -20,7 +20,7 @@ Json = dict[str, Any]
 _START_SECONDS = 180
 _ADDRESS = re.compile(r"ws://127\.0\.0\.1:\d+(?=\D)")
 _STREAMING = (
-    *("item/agentMessage/delta", "item/commandExecution/outputDelta", "item/reasoning/textDelta"),
+    *("item/agentMessage/delta", "item/reasoning/textDelta"),
     *("item/reasoning/summaryTextDelta", "item/fileChange/outputDelta", "turn/diff/updated"),
 )
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from agent_team.agents.claude_login import NO_LOGIN, Login, find_login
-from agent_team.agents.codex_login import KEY_VARIABLES, NO_CODEX, codex_program, stored_login
+from agent_team.agents.codex_login import KEY_VARIABLES, require_codex, stored_login
 from agent_team.agents.prices import Prices, is_claude, unpriced
 from agent_team.agents.providers import Provider, provider_of
 from agent_team.errors import EatError, UsageError
@@ -71,8 +71,8 @@ def find_profiles(config: Config, env: Mapping[str, str], wishes: Wishes) -> dic
 def _profile(name: str, task: Config, env: Mapping[str, str], wishes: Wishes) -> Profile:
     config = task.agents[name]
     provider = provider_of(name, config, env)
-    if config.program == "codex" and not codex_program(env):
-        raise EatError(NO_CODEX)
+    if config.program == "codex":
+        require_codex(env, try_it=name in wishes.names or name in (task.ensemble.individuals or ()))
     # A path is looked for in the agent's worktree.
     if (
         config.command

@@ -28,6 +28,9 @@ class Listener(Protocol):
 
     def compacted(self) -> None: ...
 
+    def flooded(self) -> None:
+        """A command of the agent's prints without end."""
+
     def objection(self, call: ToolCall) -> str | None:
         """Why this call must not run."""
 

@@ -32,13 +32,10 @@ class Roster:
 
     def others_keys(self, own: Profile) -> set[str]:
         """The variables that would let this agent spend past the gateway."""
-        return {
-            variable
-            for profile in self.profiles.values()
-            if isinstance(profile, Profile)
-            and (profile is own or profile.name in self.chosen or profile.config.key_env)
-            for variable in profile.key_variables
-        } - set(() if own.provider else own.key_variables)
+        in_use = (self.profile(name) for name in (own.name, *self.chosen))
+        keys = {variable for profile in in_use for variable in profile.key_variables}
+        keys.update(self.site.task.config.key_variables)  # also of agents that can't run here
+        return keys - set(() if own.provider else own.key_variables)
 
     async def agent(self, profile: Profile) -> Agent:
         if profile.config.program == "claude" and self.tmux:

@@ -31,6 +31,7 @@ class Attendant:
         self._context, self._seat, self.ticket, self.timer = context, seat, ticket, timer
         self._engine, self.profile = context.engine, profile
         self.session = seat.resume
+        self.flooding = False
         self._forgetful = False
         self._notes_heard = len(self._engine.notes.all())  # its prompt has those that still stand
         self._usd_at_first = context.usd_left
@@ -43,6 +44,9 @@ class Attendant:
 
     def compacted(self) -> None:
         self._forgetful = True
+
+    def flooded(self) -> None:
+        self.flooding = True
 
     def opened(self, session: str) -> None:
         self.session = session

@@ -180,7 +180,7 @@ class Session:
         try:
             while not cut and not (await asyncio.wait([saying], timeout=0.2))[0]:
                 self._attendant.count_time()
-                cut = limit() or ("flood" if self._flooded() else None)
+                cut = limit() or ("flood" if self._attendant.flooding or self._flooded() else None)
             if cut:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_INTERRUPT_SECONDS):
@@ -212,6 +212,7 @@ class Session:
 
     async def _end_writers(self) -> None:
         await self.conversation.close(hurry=True)
+        self._attendant.flooding = False
         for entry in list((self._seat.checkout.scratch / "agent").iterdir()):
             remove(entry)
 

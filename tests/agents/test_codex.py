@@ -2,18 +2,22 @@
 
 import base64
 import json
+import re
+import sys
 import time
 from dataclasses import replace
 
 import pytest
 
+from agent_team.agents.codex_login import require_codex
 from agent_team.agents.transcript import read_entries
+from agent_team.errors import EatError
 from agent_team.home import EAT_HOME
 from agent_team.loop.session import Halt, seated
 from agent_team.rehearsal.server import Call, Reply, bash, in_turn
 from agent_team.room.login import LentCodexLogin
 from tests.support.project import CODEX_MODEL, MODEL, wait_for
-from tests.support.scripts import play, team
+from tests.support.scripts import play, solo, team
 
 SANDBOX = [str(EAT_HOME / "cleanroom/sandbox.sh")]
 
@@ -189,6 +193,40 @@ def test_a_launch_and_the_doctor_name_what_is_missing(project):
     said = project.eat("doctor", "--agent=codex", cwd=project.folder, env={"ANTHROPIC_API_KEY": ""})
     assert "login: a run bills the key in OPENAI_API_KEY" in said
     assert not project.requests()
+
+
+@pytest.mark.parametrize(
+    ("program", "message"),
+    [
+        (None, "Codex is not installed"),
+        ("#!/bin/sh\necho codex-cli 0.98.0", "is Codex 0.98, and EAT needs 0.167 or later"),
+        ("#!/usr/bin/env node", "does not start .*node"),
+    ],
+)
+def test_without_the_extra_a_missing_old_or_broken_codex_gets_the_command_that_mends_it(
+    tmp_path, monkeypatch, program, message
+):
+    monkeypatch.setitem(sys.modules, "codex_cli_bin", None)
+    env, file = {"PATH": str(tmp_path)}, tmp_path / "codex"
+    if program:
+        file.write_text(program)
+        file.chmod(0o755)
+    with pytest.raises(
+        EatError, match=f"{message}.*npm install.*{re.escape(sys.executable)}.* openai-codex`"
+    ):
+        require_codex(env, try_it=True)
+    file.write_text("#!/bin/sh\necho codex-cli 1.2.0")
+    file.chmod(0o755)
+    assert require_codex(env, try_it=True) == file
+
+
+@pytest.mark.heavy
+def test_a_command_that_prints_without_end_is_ended_and_the_agent_goes_on(project):
+    project.with_codex().create(role_timeout="3m").plays(solo("yes", "echo 5 > src/a.txt")).solo(
+        "--agent=codex"
+    )
+    assert project.heard("solo_optimizer").count("printed without end") == 1
+    assert project.status()["best_score"] == 6 and not project.processes()
 
 
 def test_a_login_renewed_on_either_side_of_a_room_reaches_the_other(tmp_path):

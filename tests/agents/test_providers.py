@@ -37,8 +37,12 @@ def test_another_provider_gets_its_own_key_alone_and_is_booked_at_its_prices(pro
     with scripted_server(lambda request: in_turn(request, [bash("env")], "Done.")) as other:
         entry = {"program": program, "base_url": f"{other.url}/api/v1"[: -3 if program == "claude" else None]}
         entry |= {"key_env": "OTHER_LOGIN", "model": "deep-1"}
-        project.with_codex().env["OTHER_LOGIN"] = KEY
-        project.create(agents={"deep": entry}, prices={"deep-1": {"input": 1, "output": 10}})
+        absent = {"command": "not-installed", "cost_per_hour": 1, "key_env": "THIRD_LOGIN"}
+        project.with_codex()
+        project.env |= {"OTHER_LOGIN": KEY, "THIRD_LOGIN": KEY}
+        project.create(
+            agents={"deep": entry, "absent": absent}, prices={"deep-1": {"input": 1, "output": 10}}
+        )
 
         async def trial(context):
             async with seated(context.inner("tester"), replace(bench.seat(context), agent="deep")) as session:
