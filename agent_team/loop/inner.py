@@ -39,15 +39,18 @@ async def run_inner(role: RoleWorker, context: Context, strategy: Strategy) -> R
         raise
     except EatError as error:
         ending, detail = "crashed", str(error)
-    loop = referee.loop
+    loop, repo = referee.loop, context.site.repo
     reply = Reply(
         ending=ending,
         text=render("inner_report", inner=loop, sign=context.history.sign),
-        detail=detail * (ending != "done"),
+        detail={"done": "", "budget": "its share of the budget was spent"}.get(ending, detail),
         seconds=sum(iteration.seconds_worked for iteration in loop.iterations.values()),
     )
     commit = _outcome(loop)
-    changed = tuple(change.path for change in context.site.repo.changes(context.start, commit))
+    start = repinned(
+        repo, context.history, context.start, context.site.task.rules
+    )  # a task update is not its doing
+    changed = tuple(change.path for change in repo.changes(start, commit))
     result = RoleResult(
         path=context.path,
         role=role.name,

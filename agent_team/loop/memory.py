@@ -85,6 +85,11 @@ class Memory:
                 for _, entry in walk(Path(top.path)) if top.is_dir(follow_symlinks=False) else [("", top)]:
                     self._scrub_if_new(entry, since)
 
+    def scrub(self, folder: Path) -> None:
+        """Blank the secrets in another folder of the record that agents write."""
+        for _, entry in () if folder.is_symlink() else walk(folder):
+            self._scrub_if_new(entry, 0)
+
     def _scrub_if_new(self, entry: os.DirEntry[str], since: float) -> None:
         with suppress(OSError):
             about = entry.stat(follow_symlinks=False)

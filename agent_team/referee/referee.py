@@ -128,7 +128,9 @@ class Referee:
             best: Build | None = None
             # The order of the verdicts stays the same. Contests that a winner makes needless must be free.
             free = not (self._history.calibration.usd or self._config.eval_cost)
-            contested = not (from_nothing or self.lab.exact or _winner(iteration))
+            # Inside a run that starts from nothing, no noise is known until the outer referee has a solution.
+            uncalibrated = self.loop.path and len(self._history.calibration.scores) < 2
+            contested = not (from_nothing or uncalibrated or self.lab.exact or _winner(iteration))
             width = self.lab.runner.width
             early = valid[:width] if width > 1 and free and contested else []
             contests = await stack.enter_async_context(
@@ -144,6 +146,10 @@ class Referee:
                     )
                 elif from_nothing:
                     verdict, output = await self._first_valid(entry, path)
+                elif uncalibrated and first.score is not None:
+                    gain = sign * (first.score - self.loop.best_score)
+                    by_one_run = Decision(gain > 0, gain >= 0, gain, "one run; the noise is not known yet")
+                    verdict, output = _verdict(by_one_run, first.score, runs=1), first.output
                 elif self.lab.exact and first.score is not None:
                     decision = self._decide([Pair(sign * first.score, sign * self.loop.best_score)])
                     assert decision

@@ -9,6 +9,7 @@ from agent_team.loop.protocols import Strategy
 from agent_team.run.ground import Ground
 from agent_team.strategies.ensemble.ensemble import Ensemble
 from agent_team.strategies.ensemble.seeds import read_seeds
+from agent_team.strategies.handover import Handover
 from agent_team.strategies.nesting import ENSEMBLE, TEAM, Nesting
 from agent_team.strategies.solo import Solo
 from agent_team.strategies.team.config import Allowed, ConfigFault, parse_team_config
@@ -20,6 +21,17 @@ def choose_strategy(
     ground: Ground, settings: Settings, history: History, agents: tuple[str, ...]
 ) -> Strategy:
     """`agents` names the agent programs that can run here."""
+    strategy, last = _strategy(ground, settings, history, agents), history.last
+    if not last or last.finished or not (last.team or last.drawn):
+        return strategy
+    begun_as = ENSEMBLE if last.drawn else TEAM if last.team and last.team.config else "solo"
+    if begun_as == settings.strategy:
+        return strategy
+    old = settings.model_copy(update={"strategy": begun_as, "team": None})
+    return Handover(last.n, _strategy(ground, old, history, agents), strategy)
+
+
+def _strategy(ground: Ground, settings: Settings, history: History, agents: tuple[str, ...]) -> Strategy:
     options = ground.options
     if settings.strategy == "solo":
         return Solo(options.default_model)

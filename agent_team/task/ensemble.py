@@ -2,13 +2,14 @@
 
 from typing import Annotated
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 _Number = Annotated[float, Field(allow_inf_nan=False)]
 _Count = Annotated[int, Field(ge=0, le=64)]
 _Names = Annotated[
     tuple[str, ...],
-    BeforeValidator(lambda v: [item.strip() for item in v.split(",")] if isinstance(v, str) else v),
+    BeforeValidator(lambda v: v.split(",") if isinstance(v, str) else v),
+    AfterValidator(lambda names: tuple(name.strip().lower() for name in names)),
     Field(min_length=1),
 ]
 

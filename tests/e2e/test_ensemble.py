@@ -74,6 +74,8 @@ def test_repairs_failures_outages_and_revisions_in_one_race(project):
     project.create(ensemble={"repairs": 2})
     stray = "echo 4 > src/a.txt; echo x > stray.txt"
     revise = 'echo 9 > src/a.txt; cd "$EAT_GUIDANCE"; echo more >> docs/approach.md; ln -s /etc/hostname link'
+    revise += '; echo "log in with $HUB_TOKEN" > how.txt'
+    project.env["HUB_TOKEN"] = "a-token-of-the-users"
     script = play(
         worker_1={
             1: [revise],
@@ -104,6 +106,8 @@ def test_repairs_failures_outages_and_revisions_in_one_race(project):
     assert "guidance:run-an-experiment" in project.heard("worker_1", 1)
     assert "goes on without link" in output and not (project.record / "guidance/g2/link").is_symlink()
     assert (project.record / "guidance/g2/docs/approach.md").read_text().endswith("more\n")
+    copies = [project.record / folder / "how.txt" for folder in ("guidance/g2", "iter_1/worker_1/guidance")]
+    assert [file.read_text() for file in copies] == ["log in with [redacted]\n"] * 2
     assert "no score" in project.heard("worker_1", 2) and project.best("src/branches.txt") == "4"
     assert project.best_files() == [
         "eat/config.yaml",
@@ -112,6 +116,27 @@ def test_repairs_failures_outages_and_revisions_in_one_race(project):
         "src/a.txt",
         "src/b.txt",
         "src/branches.txt",
+    ]
+
+
+def test_an_open_race_is_finished_under_a_new_task_and_a_new_strategy(project):
+    hang = "[ -e src/seen ] || { touch src/seen; sleep 600; }"
+    script = play(
+        worker_1=["true"], worker_2=["echo 3 > src/a.txt", hang], solo_optimizer=["echo 4 > src/a.txt"]
+    )
+    project.create().plays(script)
+    run = project.start("run", "--strategy=ensemble", "--team-size=2", "--iterations=2", "--budget=50")
+    wait_for(lambda: project.worktree_has("src/seen") and project.events("role_finished"))
+    run.kill()
+    run.wait()
+    project.commit({"eat/eval.sh": 'echo "SCORE: $(cat src/a.txt)00"\n'})
+    project.eat("run", "--strategy=solo")
+
+    (rated,) = project.events("race_rated")
+    assert [(p["score"], p["void"]) for p in rated["placings"]] == [(100, False), (300, False)]
+    assert [(it["roles"], it["score"]) for it in project.status()["iterations"]] == [
+        (["worker_1", "worker_2"], 300),
+        (["solo_optimizer"], 400),
     ]
 
 
@@ -143,7 +168,7 @@ def test_frozen_guidance_and_solvers_are_seeded_from_an_earlier_run(project):
 @pytest.mark.parametrize(
     ("files", "settings", "message"),
     [
-        ({}, {"individuals": ["teem"]}, "names 'teem'. Choose from claude"),
+        ({}, {"individuals": ["Team", "teem"]}, "names 'teem'. Choose from claude"),
         ({}, {"temprature": 2}, "did you mean `temperature`"),
         ({"eat/guidance/dump.bin": "x" * 3_000_000}, {}, "eat/guidance/ can't be used with dump.bin"),
     ],

@@ -86,6 +86,43 @@ def test_individuals_that_are_a_team_and_an_ensemble_race_and_revise_the_guidanc
     assert "builder" not in (project.record / "TEAM_CONFIG.md").read_text()
 
 
+def test_an_inner_loop_climbs_from_a_zero_baseline_of_a_noisy_eval_that_is_minimised(project):
+    noisy = 'n=$(cat src/a.txt); echo "SCORE: $(( n == 1 ? 0 : 100000 - 1000 * n + RANDOM % 100 ))"\n'
+    inner = {"individuals": ["ensemble"], "inner_size": 1, "inner_iterations": 3}
+    project.create({"eat/eval.sh": noisy}, direction="minimize", allow_zero_baseline=True, ensemble=inner)
+    project.plays(play(worker_1={1: [add(4)], 2: [add(5)], 3: [add(-2)]}))
+    project.eat("run", "--strategy=ensemble", "--team-size=1", "--iterations=1", "--budget=50")
+    outcomes = [event["verdict"]["outcome"] for event in project.events("judged") if event["loop"]]
+    assert outcomes == ["better", "better", "worse"]
+    assert project.best("src/a.txt") == "10" and 90000 <= project.status()["best_score"] < 90100
+
+
+def test_a_team_whose_share_went_to_its_supervisor_is_not_rated(project):
+    project.create(ensemble={"individuals": ["team"]}).plays(lambda request: costing(1, text=team("builder")))
+    project.eat("run", "--strategy=ensemble", "--team-size=1", "--iterations=1", "--budget=1.5")
+    assert [request.who for request in project.requests()] == ["supervisor"]
+    assert project.events("race_rated")[0]["placings"][0]["void"]
+    assert (
+        project.events("role_finished")[-1]["result"]["reply"]["detail"]
+        == "its share of the budget was spent"
+    )
+
+
+@pytest.mark.heavy
+def test_an_ensemble_inside_a_team_inherits_nothing_from_a_rival_team(project):
+    project.create(ensemble={"individuals": ["team"], "inner_size": 1, "inner_iterations": 1})
+    revise = 'echo tip > "$EAT_GUIDANCE/tip.md"'
+    project.plays(play(team("searcher", searcher="**Agent:** ensemble"), worker_1=[add(1), revise]))
+    project.eat("run", "--strategy=ensemble", "--team-size=1", "--iterations=2", "--budget=50")
+    founders = {
+        event["loop"]: [guidance["id"] for guidance in event["guidances"]]
+        for event in project.events("populated")
+        if event["guidances"]
+    }
+    (second,) = [event for event in project.events("race_drawn") if event["path"] == "2"]
+    assert founders["2/worker_1/1/phase1/searcher"] == [second["entrants"][0]["guidance"]]
+
+
 @pytest.mark.parametrize("outer", ["team", "ensemble"])
 def test_agents_that_never_stop_spend_only_the_outer_share(project, outer):
     project.create(iteration_share=1, ensemble={"individuals": ["team"], "inner_iterations": 2})

@@ -10,7 +10,7 @@ from agent_team.journal.events import Entrant, RaceDrawn, TeamChosen
 from agent_team.loop.protocols import Context, Strategy, Worker
 from agent_team.loop.role import Fill
 from agent_team.strategies.ensemble.draw import draw, draw_exactly
-from agent_team.strategies.ensemble.founding import populate
+from agent_team.strategies.ensemble.founding import admit_start, populate
 from agent_team.strategies.ensemble.library import write_logs
 from agent_team.strategies.ensemble.race import Race
 from agent_team.strategies.ensemble.results import race_results
@@ -31,6 +31,8 @@ class Ensemble(Strategy):
         if not iteration.drawn:
             await populate(context, self.seeds)
             context.journal.append(self._draw(context))
+        else:  # a task update in mid-race leaves its start without a score
+            await admit_start(context)
         assert iteration.drawn
         if not iteration.team:
             names = tuple(entrant.name for entrant in iteration.drawn.entrants)
@@ -39,10 +41,7 @@ class Ensemble(Strategy):
 
     async def reflect(self, context: Context) -> None:
         iteration = context.iteration
-        if not iteration.drawn or iteration.rated:
-            return
-        # A launch with another strategy may have taken the iteration over.
-        if all(context.inner(entrant.name).path in iteration.results for entrant in iteration.drawn.entrants):
+        if iteration.drawn and not iteration.rated:
             rated = race_results(context, iteration.drawn)
             context.journal.append(rated)
             write_logs(context, [*rated.ratings, *(guidance.id for guidance in rated.guidances)])

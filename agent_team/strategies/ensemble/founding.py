@@ -6,7 +6,7 @@ from agent_team.journal.events import Guidance, Populated, Solver
 from agent_team.loop.protocols import Context
 from agent_team.machine.files import write_whole
 from agent_team.referee.baseline import PATH as BASELINE
-from agent_team.referee.boundary import pinned_tree
+from agent_team.referee.boundary import pinned_tree, repinned
 from agent_team.referee.branch import run_ref
 from agent_team.referee.station import measure_once
 from agent_team.strategies.ensemble.library import new_guidance_ids, new_solver_ids, redacted, store
@@ -15,11 +15,17 @@ from agent_team.task.guidance import digest
 
 
 async def populate(context: Context, seeds: Seeds) -> None:
-    loop, repo = context.loop, context.site.repo
+    loop = context.loop
     if guidances := _inherited(context) or _first_guidances(context, seeds):
         context.journal.append(Populated(loop=loop.path, guidances=tuple(guidances)))
     for seed in () if loop.path or loop.population.outings else seeds.solvers:
         await _admit(context, await asyncio.to_thread(_transplanted, context, seed), seed.origin)
+    await admit_start(context)
+
+
+async def admit_start(context: Context) -> None:
+    """The best and the iteration's start, unless they have a score under the present task."""
+    loop, repo = context.loop, context.site.repo
     if (tree := repo.tree(loop.best_commit)) not in loop.population.current:
         valid = not loop.from_nothing and context.engine.lab.counts(loop.best_score)
         is_baseline = loop.best_commit == context.history.pinned.baseline_commit
@@ -32,7 +38,8 @@ async def populate(context: Context, seeds: Seeds) -> None:
             log=f"iter_{BASELINE.partition('/')[0]}/official_eval.txt" * is_baseline,
         )
         context.journal.append(Populated(loop=loop.path, solvers=(best,)))
-    await _admit(context, context.start, "the head")
+    start = repinned(repo, context.history, context.start, context.site.task.rules)
+    await _admit(context, start, "the head")
 
 
 def _inherited(context: Context) -> list[Guidance]:
@@ -45,6 +52,7 @@ def _inherited(context: Context) -> list[Guidance]:
         other.population
         for other in reversed(history.loops.values())
         if other.path.endswith(f"/{name}") and other.population.guidances
+        if history.loop_of(other.path) is history.loop_of(loop.path)  # a rival team's is not its to inherit
     )
     if not outer.drawn and (population := next(earlier, None)):
         best = sorted(population.ratings.items(), key=lambda item: -item[1])[:MOST_INHERITED]

@@ -85,4 +85,7 @@ class Race:
             agent=entrant.agent,
             repairs=config.repairs,
         )
-        return await self.fill(role, replace(context, steering=Steering(guidance, folder, brief)))
+        try:
+            return await self.fill(role, replace(context, steering=Steering(guidance, folder, brief)))
+        finally:
+            context.engine.memory.scrub(folder)  # the working copy is part of the record

@@ -39,6 +39,11 @@ def race_results(context: Context, drawn: RaceDrawn) -> RaceRated:
 def _had_its_chance(context: Context, result: RoleResult) -> bool:
     """A crash of the agent program, an outage or a stop is not the guidance's doing."""
     worked = result.reply.ending == "done" or result.changed or context.history.ledger.spent(result.path)
+    if inner := context.history.loops.get(
+        result.path
+    ):  # a supervisor's turn is paid for, but has no guidance
+        steps = (step for iteration in inner.iterations.values() for step in iteration.results.values())
+        worked = any(_had_its_chance(context, step) for step in steps)
     return bool(worked) and result.reply.ending not in ("crashed", "stopped")
 
 
@@ -49,7 +54,7 @@ def _solver(context: Context, name: str, result: RoleResult) -> tuple[Solver, bo
     tree = site.repo.tree(commit)
     solver = Solver(id=name, commit=commit, tree=tree, score=None, step=result.path)
     judged = next((j for j in iteration.judged.values() if j.key.startswith(f"{tree}:")), None)
-    if judged:
+    if judged and iteration.epoch == context.history.epoch:
         verdict, log = judged.verdict, eval_log(iteration, judged.candidate.line)
         update = {"score": verdict.score, "detail": verdict.detail, "log": log}
         return solver.model_copy(update=update), verdict.outcome != "unmeasured"
