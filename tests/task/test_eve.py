@@ -104,6 +104,21 @@ def test_a_failing_step_ends_the_eval_and_a_path_left_behind_is_named(tmp_path):
     assert last_line(done.root) == (3, "Step 1, eat/steps/1/first.sh, exited with code 3.")
 
 
+def test_what_a_copy_of_the_program_lacks_is_named(tmp_path):
+    application = NEW.format(source="path: examples/sums\ncommit: abc").replace("files", "folders") + "---\n"
+    more = {
+        "examples/sums/lib/data/big.bin": "",
+        "examples/sums/__pycache__/a.pyc": "",
+        ".gitignore": "data\n*.pyc",
+    }
+    file = eve(tmp_path / "eve", application, **more)
+    subprocess.run(["git", "init", "-q", tmp_path / "eve"], check=True)
+    done = init(tmp_path / "copy", file)
+    assert len(done.warnings) == 2 and "no such settings: commit." in done.warnings[0]
+    assert "a repository of its own: lib/data. If" in done.warnings[1]
+    assert '"/value.txt"' in (done.root / "eat/config.yaml").read_text()
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
@@ -118,6 +133,8 @@ def test_a_failing_step_ends_the_eval_and_a_path_left_behind_is_named(tmp_path):
         ("[value.txt]", "[]", "names nothing under `editable.files`"),
         ("  steps", "  stages", "neither `evaluation_steps` nor"),
         ("name: sums", "name: [", "not valid YAML"),
+        ("name: sums", "evaluation: {steps: [a.sh]}", "`evaluation` is set twice"),
+        ("name: sums", "name: sums\n---", "holds 2 YAML documents"),
     ],
 )
 def test_what_cannot_be_carried_over_is_named_and_nothing_is_left(tmp_path, old, new, message):

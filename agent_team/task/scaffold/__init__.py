@@ -47,8 +47,9 @@ def scaffold(
     if request.command:
         raise UsageError("--from-eve and --command each make the eval. Give one of them.")
     application = read_application(request.from_eve)
-    with solver_folder(application, here) as (folder, solver):
-        return _scaffold(Project.survey(folder), request, agree, say, (application, solver))
+    with solver_folder(application, here) as (folder, solver, warnings):
+        done = _scaffold(Project.survey(folder), request, agree, say, (application, solver))
+        return replace(done, warnings=(*done.warnings, *warnings))
 
 
 def _scaffold(

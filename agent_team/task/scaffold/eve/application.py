@@ -1,7 +1,7 @@
 """Reading an EvE application YAML."""
 
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,17 +37,27 @@ class Application:
         return next((place.resolve() for place in places if place.exists()), None)
 
 
+class _Loader(yaml.BaseLoader):
+    """Every scalar stays text, or a commit such as 1234e56 would be a number."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, object]:
+        keys = [key.value for key, _ in node.value]
+        if twice := [key for key in keys if keys.count(key) > 1]:
+            raise yaml.YAMLError(f"`{twice[0]}` is set twice. Keep one.")
+        return super().construct_mapping(node, deep)
+
+
 def read_application(file: Path) -> Application:
     try:
-        # Every scalar stays text, or a commit such as 1234e56 would be a number.
-        document = yaml.load(
-            clean_text(file.read_bytes()).replace("\xa0", " ").expandtabs(2), yaml.BaseLoader
-        )
+        saved = clean_text(file.read_bytes()).replace("\xa0", " ").expandtabs(2)
+        documents = [document for document in yaml.load_all(saved, _Loader) if document]
     except OSError as error:
         raise UsageError(f"--from-eve {file}: {error.strerror}.") from None
     except (yaml.YAMLError, RecursionError) as error:
         raise UsageError(f"{file} is not valid YAML: {' '.join(str(error).split())}") from None
-    if not isinstance(document, dict):
+    if len(documents) > 1:
+        raise UsageError(f"{file} holds {len(documents)} YAML documents. Keep the application's alone.")
+    if not isinstance(document := next(iter(documents), None), dict):
         raise UsageError(f"{file} is not an EvE application: it has no `key: value` lines.")
     if isinstance(inner := document.get("application"), dict):
         document = {key: value for key, value in document.items() if key != "application"} | inner
@@ -91,7 +101,7 @@ def read_application(file: Path) -> Application:
         files=paths("editable.files"),
         folders=paths("editable.folders"),
         steps=tuple(text(key, step) for step in many(key)),
-        left=tuple(key for key in values if key not in _CARRIED),
+        left=tuple(key for key in values if key not in _CARRIED or (key == "commit" and "path" in values)),
     )
     _require_whole(application, file)
     return application

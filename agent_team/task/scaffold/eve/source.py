@@ -7,15 +7,17 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from agent_team.errors import UsageError
-from agent_team.machine.files import remove
+from agent_team.machine.files import entries_of, remove
 from agent_team.machine.git import GitError, Repo, run_git
+from agent_team.task.paths import is_cache
+from agent_team.task.scaffold.draft import listing
 from agent_team.task.scaffold.eve.application import Application
 from agent_team.task.scaffold.project import Project
 
 
 @contextmanager
-def solver_folder(application: Application, here: Path) -> Iterator[tuple[Path, Path]]:
-    """The folder to make the task in, and the solver's root inside it. On an error, a copy is removed again."""
+def solver_folder(application: Application, here: Path) -> Iterator[tuple[Path, Path, list[str]]]:
+    """The folder to make the task in, the solver's root inside it, and warnings. On an error, a copy is removed."""
     here, source = here.resolve(), None
     repo = _repository(here)
     if application.path:
@@ -24,14 +26,14 @@ def solver_folder(application: Application, here: Path) -> Iterator[tuple[Path, 
                 f"`path` is {application.path}, which is no folder, from here or from one above {application.file}."
             )
         if _repository(source) == repo and source.is_relative_to(repo.root.resolve() if repo else here):
-            yield here, source
+            yield here, source, []
             return
     elif (
         repo
         and (commit := repo.resolve(f"{application.commit}^{{commit}}"))
         and commit == repo.resolve("HEAD")
     ):
-        yield here, repo.root.resolve()
+        yield here, repo.root.resolve(), []
         return
     target = here / (re.sub(r"[^\w.-]+", "-", application.name).strip(".-") or "task")
     if not any(here.iterdir()):
@@ -41,11 +43,7 @@ def solver_folder(application: Application, here: Path) -> Iterator[tuple[Path, 
             f"The application would be copied to {target}, which exists. Run this in an empty folder."
         )
     try:
-        if source:
-            _copy(source, target)
-        else:
-            _clone(application, target)
-        yield target, target
+        yield target, target, _copy(source, target) if source else _clone(application, target)
     except BaseException:
         for made in list(here.iterdir()) if target == here else [target]:
             remove(made)
@@ -59,7 +57,7 @@ def _repository(folder: Path) -> Repo | None:
         return None
 
 
-def _copy(source: Path, target: Path) -> None:
+def _copy(source: Path, target: Path) -> list[str]:
     project = Project.survey(source)
     paths = (project.root / path for path in sorted(project.tracked | project.untracked))
     names = [path.relative_to(source).as_posix() for path in paths if path.is_relative_to(source)]
@@ -70,9 +68,20 @@ def _copy(source: Path, target: Path) -> None:
         shutil.copy2(source / name, target / name, follow_symlinks=False)
     none = frozenset[str]()
     Project(target, ".", None, none, none, none, none, ()).make_repository(names, ())
+    folders = {folder for name in names for folder in Path(name).parents}
+    entries = {folder / entry.name for folder in folders for entry in entries_of(source / folder)}
+    left = [
+        path.as_posix()
+        for path in sorted(entries - folders - set(map(Path, names)))
+        if path.name != ".git" and not is_cache(path.as_posix()) and target != source / path
+    ]
+    return [
+        f"Not copied from {source}, being git-ignored, hidden or a repository of its own: {listing(left)}. "
+        "If the program needs any, copy it here, and commit it or list it under `link` in eat/config.yaml."
+    ] * bool(left)
 
 
-def _clone(application: Application, target: Path) -> None:
+def _clone(application: Application, target: Path) -> list[str]:
     if not re.fullmatch(r"\w[\w./-]*", commit := application.commit or ""):
         raise UsageError(f"`commit` is {commit!r}, which is not the name of a commit.")
     try:
@@ -85,3 +94,7 @@ def _clone(application: Application, target: Path) -> None:
     if not (found := repo.resolve(f"{commit}^{{commit}}") or repo.resolve(f"origin/{commit}^{{commit}}")):
         raise UsageError(f"The repository of `github_url` has no commit {commit}.")
     repo.git("checkout", "--quiet", "--force", "-B", "main", found)
+    unfetched = (
+        "Its submodules were not fetched. If the program needs them, run `git submodule update --init`."
+    )
+    return [unfetched] * (target / ".gitmodules").is_file()

@@ -32,7 +32,7 @@ def eve_draft(
 
     editable = (
         *map(pattern, application.files),
-        *(pattern(f, "/") for f in application.folders),
+        *(pattern(f, "" if (solver / f).is_file() else "/") for f in application.folders),
         *asked.editable,
     )
     program = project.tracked if project.repo else project.untracked
