@@ -8,7 +8,7 @@ from tests.runners.door import Door
 from tests.runners.ray_cluster import SETTINGS, Cluster, way_out
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")  # an idle cluster would take CPU from all later tests
 def started_cluster(tmp_path_factory):
     if not importlib.util.find_spec("ray"):
         pytest.skip("Ray is not installed")

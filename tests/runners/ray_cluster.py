@@ -61,13 +61,19 @@ class Node:
     def __init__(self, cluster, name):
         self.name, self.folder, self._cluster = name, cluster.folder / name, cluster
         self.home, self.state = self.folder / "home", self.folder / "state"
-        self.home.mkdir(parents=True)
+        self.tools = self.folder / "bin"
+        self.tools.mkdir(parents=True)
+        self.home.mkdir()
         self.driver = GpuDriver(self.folder / "driver", "nvidia", count=2)
         self._keeper = None
 
     def start(self):
         cluster = self._cluster
-        env = {"PATH": os.environ["PATH"], "HOME": str(self.home), "EAT_STATE_DIR": str(self.state)}
+        env = {
+            "PATH": f"{self.tools}:{os.environ['PATH']}",
+            "HOME": str(self.home),
+            "EAT_STATE_DIR": str(self.state),
+        }
         env |= {"NODE": self.name, "NODE_SECRET": "a-secret-of-the-node"} | SETTINGS | _LEAN
         head = ["--head", f"--port={cluster.port}", "--include-dashboard=false", "--no-monitor"]
         argv = [

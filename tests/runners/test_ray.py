@@ -244,6 +244,19 @@ def test_a_node_whose_set_up_fails_is_left_out_and_with_none_left_the_cause_is_n
 
 
 @pytest.mark.heavy
+def test_a_node_without_isolation_is_named_or_left_out(remote, cluster, bubblewrap):
+    (broken := cluster.farm.tools / "bwrap").symlink_to(shutil.which("false"))
+    try:
+        said = remote.create(runner="ray").eat("eval")
+        assert "Node farm: evals are not isolated there: bubblewrap cannot run here" in said
+        said = remote.create(runner="ray", isolation="required").eat("eval")
+        assert "Node farm is left out: the task requires isolation" in said
+        assert "[node head" in said
+    finally:
+        broken.unlink()
+
+
+@pytest.mark.heavy
 def test_a_gym_tasks_set_up_travels_with_the_files_beside_it(remote):
     remote.create({"eat/eval.sh": "echo SCORE: $(cat .work/data)", ".gitignore": "/.work\n"}, runner="ray")
     setup = 'mkdir -p .work; cat "${0%/*}/data" "${0%/*}/workspace/src/a.txt" > .work/data'

@@ -5,6 +5,7 @@ import hashlib
 import importlib.util
 import json
 import re
+import signal
 import socket
 from collections.abc import Mapping
 from contextlib import suppress
@@ -16,6 +17,7 @@ import psutil
 
 from agent_team.errors import EatError, UsageError
 from agent_team.home import EAT_HOME, PACKAGE, PYTHON
+from agent_team.machine import keeper
 from agent_team.machine.files import read_text
 from agent_team.referee.cluster.wire import CHUNK, Broken
 from agent_team.task.config import Config
@@ -25,6 +27,7 @@ _FORM = re.compile(r"(?P<client>ray://)?(?:\[(?P<six>[0-9a-fA-F:.]+)\]|(?P<host>
 _KNOCK_SECONDS = 10
 _CONNECT_SECONDS = 120
 _ANSWER_SECONDS = 30
+_ENDING_SECONDS = 2
 _RAY_SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would upload the working folder
@@ -123,9 +126,13 @@ class Link:
     async def close(self) -> None:
         if relay := self._relay:
             self._relay = None
-            with suppress(ProcessLookupError):
-                relay.kill()
-            await relay.communicate()
+            assert relay.stdin
+            relay.stdin.close()
+            try:
+                await asyncio.wait_for(relay.wait(), _ENDING_SECONDS)
+            except TimeoutError:
+                keeper.send([relay.pid], signal.SIGKILL)
+                await relay.wait()
 
     async def _connect(self) -> None:
         await self.close()
