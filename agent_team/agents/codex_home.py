@@ -28,6 +28,7 @@ _FEATURES_OFF = (
         "goals",
     ),
     *("image_generation", "browser_use", "computer_use", "in_app_updates", "daemon_auto_start", "fast_mode"),
+    *("ultrafast_mode", "daemon_updates"),
     *(
         "api_key_model_discovery",
         "enable_request_compression",
@@ -100,7 +101,8 @@ def _settings(site: Site, profile: Profile, setup: Setup, hooks: Path) -> str:
         "project_doc_max_bytes": 0,
         "skills": {"bundled": {"enabled": False}},
         "hooks": {"PreToolUse": handlers, "PostToolUse": handlers},
-        "features": dict.fromkeys(_FEATURES_OFF, False),
+        # A guidance's skill is chosen by its description, which a newer Codex leaves out by default.
+        "features": dict.fromkeys((*_FEATURES_OFF, "omit_skill_descriptions"), False),
         "cli_auth_credentials_store": "file",
         "check_for_update_on_startup": False,
         "tui": {"auto_recap": False, "show_tooltips": False},
