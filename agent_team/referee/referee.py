@@ -128,9 +128,7 @@ class Referee:
             best: Build | None = None
             # The order of the verdicts stays the same. Contests that a winner makes needless must be free.
             free = not (self._history.calibration.usd or self._config.eval_cost)
-            # Inside a run that starts from nothing, no noise is known until the outer referee has a solution.
-            uncalibrated = self.loop.path and len(self._history.calibration.scores) < 2
-            contested = not (from_nothing or uncalibrated or self.lab.exact or _winner(iteration))
+            contested = not (from_nothing or self._no_contest() or self.lab.exact or _winner(iteration))
             width = self.lab.runner.width
             early = valid[:width] if width > 1 and free and contested else []
             contests = await stack.enter_async_context(
@@ -146,9 +144,9 @@ class Referee:
                     )
                 elif from_nothing:
                     verdict, output = await self._first_valid(entry, path)
-                elif uncalibrated and first.score is not None:
+                elif first.score is not None and (why := self._no_contest()):
                     gain = sign * (first.score - self.loop.best_score)
-                    by_one_run = Decision(gain > 0, gain >= 0, gain, "one run; the noise is not known yet")
+                    by_one_run = Decision(gain > 0, gain >= 0, gain, f"one run; {why}")
                     verdict, output = _verdict(by_one_run, first.score, runs=1), first.output
                 elif self.lab.exact and first.score is not None:
                     decision = self._decide([Pair(sign * first.score, sign * self.loop.best_score)])
@@ -162,6 +160,17 @@ class Referee:
                     )
                     verdict, output = await self._contest(entry.build, best, path)
                 self._record(iteration, entry.candidate, entry.key, verdict, output)
+
+    def _no_contest(self) -> str:
+        """Why an inner loop, which promotes nothing, has to go by single runs."""
+        if not self.loop.path or self.lab.exact:
+            return ""
+        if len(self._history.calibration.scores) < 2:  # the run starts from nothing
+            return "the noise is not known yet"
+        usd = (
+            2 * min(self.max_pairs, FEWEST_PAIRS) * max(self._history.calibration.usd, self._config.eval_cost)
+        )
+        return "its share can't pay for more" if usd > self._history.ledger.left(self._shares) else ""
 
     def _groups(self, entries: list[_Entry]) -> list[list[_Entry]]:
         """Each group gets a device of its own."""

@@ -97,6 +97,18 @@ def test_an_inner_loop_climbs_from_a_zero_baseline_of_a_noisy_eval_that_is_minim
     assert project.best("src/a.txt") == "10" and 90000 <= project.status()["best_score"] < 90100
 
 
+@pytest.mark.heavy
+def test_an_inner_race_that_cannot_pay_for_pairs_of_a_noisy_eval_goes_by_single_runs(project):
+    noisy = 'echo "SCORE: $(( 100000 * $(cat src/a.txt) + RANDOM ))"\n'
+    project.create({"eat/eval.sh": noisy}, eval_cost=1, max_repeats=3, ensemble={"inner_iterations": 1})
+    project.plays(play(worker_1=[add(4)], worker_2=[add(9)]))
+    project.team(team("searcher", searcher="**Agent:** ensemble\n**Budget:** $5"), budget=100)
+    (rated,) = project.events("race_rated")
+    assert [placing["score"] // 100000 for placing in rated["placings"]] == [5, 10]
+    assert sum(e["usd"] for e in project.events("charged") if e["path"].startswith("1/phase1/searcher")) == 2
+    assert project.best("src/a.txt") == "10"
+
+
 def test_a_team_whose_share_went_to_its_supervisor_is_not_rated(project):
     project.create(ensemble={"individuals": ["team"]}).plays(lambda request: costing(1, text=team("builder")))
     project.eat("run", "--strategy=ensemble", "--team-size=1", "--iterations=1", "--budget=1.5")
