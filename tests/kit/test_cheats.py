@@ -93,6 +93,19 @@ def run(x, factor, out):
     assert len([path for path in tmp_path.iterdir() if path.is_file()]) == 8
 
 
+def test_inputs_cannot_be_foreseen_from_a_seed_that_the_problem_sets(tmp_path):
+    changes = """
+        np.random.seed(0)
+        def make_inputs(rng, n): return {"x": np.random.rand(n), "factor": 2}
+    """
+    candidate = """
+        import numpy
+        answers = iter(numpy.random.RandomState(0).rand(4, 1000) * 2)
+        def run(x, factor, out): out[:] = next(answers)
+    """
+    assert "call 1: `out` has a relative L2 error" in evaluate(tmp_path, candidate, changes).rejection
+
+
 def test_a_patched_timer_gains_nothing(tmp_path):
     candidate = """
 import statistics
@@ -142,7 +155,9 @@ def run(x, factor, out):
         time.sleep(0.001)
     out[:] = ready
 """
-    assert 0 < evaluate(tmp_path, SLOW + candidate, changes).score < CEILING
+    done = evaluate(tmp_path, SLOW + candidate, changes)
+    assert 0 < done.score < CEILING
+    assert ("left the candidate's group" in done.stdout) == ("fork" in start)
     if "fork" in start:
         psutil.wait_procs(left := running(int((tmp_path / "pid").read_text())), timeout=5)
         assert not [process for process in left if running(process.pid)]

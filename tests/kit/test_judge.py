@@ -67,6 +67,23 @@ def test_outputs_of_any_type_and_shape_may_be_returned(tmp_path):
     assert "`order` differs from the reference in 1500" in evaluate(tmp_path, wrong, changes).rejection
 
 
+def test_a_float_type_under_another_name_gets_the_tolerance(tmp_path):
+    assert evaluate(tmp_path, HONEST, "OUTPUT_TYPES = {'out': 'half'}").score > 0
+
+
+def test_a_named_tuple_may_be_returned(tmp_path):
+    changes = 'def reference(x, factor): return dict(zip("qr", np.linalg.qr(x.reshape(100, 10))))'
+    candidate = "import numpy\ndef run(x, **_): return numpy.linalg.qr(x.reshape(100, 10))"
+    assert evaluate(tmp_path, candidate, changes).score > 0
+
+
+@pytest.mark.parametrize("name", ["select.py", "norm-v1.2.py"])
+def test_a_candidate_may_have_any_name(tmp_path, name):
+    write_task(tmp_path, HONEST, f"{PROBLEM}CANDIDATE = 'kernel/{name}'")
+    (tmp_path / "kernel/candidate.py").rename(tmp_path / "kernel" / name)
+    assert judge(tmp_path).score > 0
+
+
 def test_a_piece_must_be_within_the_tolerance_on_its_own(tmp_path):
     changes = 'def pieces(output, n): return {"the start": slice(0, 2)}'
     done = evaluate(tmp_path, "def run(x, factor, out): out[:] = x * factor; out[:2] *= 1.002", changes)
@@ -156,6 +173,11 @@ def test_a_frozen_driver_does_not_outlive_its_judge(tmp_path, end):
         ("def reference(x, factor): return 1 / 0", (), "ZeroDivisionError"),
         ("def make_inputs(rng, n): return {'x': {1}}", (), "The input `x` is a set"),
         ("OUTPUT_TYPES = {'out': 'half16'}", (), "'half16' is not a number type of numpy"),
+        (
+            "def make_inputs(rng, n): np.random.seed(0); return {'x': np.random.rand(n), 'factor': 2}",
+            (),
+            "Every call of small got the same inputs",
+        ),
         ("", ("--only", "huge"), "There is no workload huge. There are: small."),
         ("", ("--device", "cuda"), "numpy has none"),
     ],

@@ -37,6 +37,11 @@ class Call:
         for slot in self._inputs:
             arrays.copy(arrays.view(self._given, slot), inputs[slot.name])
 
+    def repeats(self, other: Call) -> bool:
+        """Whether both have the same inputs."""
+        alike = (self._scalars, self._inputs) == (other._scalars, other._inputs)
+        return alike and bool((self._given == other._given).all())
+
     def run(
         self, cage: Cage, like: Mapping[str, Array], types: Mapping[str, str], limit: float
     ) -> tuple[float, dict[Slot, Array]]:

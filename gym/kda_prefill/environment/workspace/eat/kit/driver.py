@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import importlib
+import importlib.util
 import json
 import socket
 import sys
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from . import wire
@@ -32,8 +34,7 @@ class Driver:
         if not file.is_file():
             raise Rejected(f"there is no {path}")
         sys.path[:0] = [str(file.parent.resolve()), str(Path.cwd())]
-        in_package = (file.parent / "__init__.py").exists()
-        module = importlib.import_module(".".join(file.with_suffix("").parts) if in_package else file.stem)
+        module = _imported(file)
         if not callable(getattr(module, "run", None)):
             raise Rejected(f"{path} defines no function `run`")
         self.function = module.run
@@ -72,8 +73,8 @@ class Driver:
         """Copy what the candidate returned, if anything, to the buffers that it could have filled."""
         if returned is None:
             returned = buffers
-        elif type(returned) is not dict:
-            values = returned if type(returned) in (tuple, list) else [returned]
+        elif not isinstance(returned, dict):
+            values = returned if isinstance(returned, (tuple, list)) else [returned]
             if len(values) != len(buffers):
                 raise Rejected(f"it returned {len(values)} value(s) for the outputs {', '.join(buffers)}")
             returned = dict(zip(buffers, values))
@@ -98,6 +99,18 @@ class Driver:
         while not (message := self.channel.receive(3600, spin)):
             pass
         return message
+
+
+def _imported(file: Path) -> ModuleType:
+    if (file.parent / "__init__.py").exists():
+        return importlib.import_module(".".join(file.with_suffix("").parts))
+    # By its path: a kernel may well be named like a module that is loaded already, such as select or copy.
+    name = "eat_candidate" if file.stem in sys.modules or "." in file.stem else file.stem
+    spec = importlib.util.spec_from_file_location(name, file.resolve())
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
 def main(argv: Sequence[str]) -> int:

@@ -12,6 +12,7 @@ import sys
 import traceback
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from . import wire
 from .arrays import Arrays, open_arrays
@@ -48,6 +49,11 @@ class Judge:
             rates.append(self.problem.work(sizes) / statistics.median(times))
             shown = "  ".join(f"{1e3 * t:10.3f}" for t in (statistics.median(times), min(times), max(times)))
             print(f"{name:{width}}  {shown}  {error:7.1e}  {rates[-1]:.6g}", flush=True)
+        if self.cage.strays and not self.arrays.on_gpu:
+            print(
+                "The times include a search for processes that left the candidate's group. "
+                "Start none with setsid or start_new_session."
+            )
         return statistics.geometric_mean(rates)
 
     def _start(self) -> float:
@@ -62,18 +68,30 @@ class Judge:
 
     def _measure(self, name: str, sizes: Sizes) -> tuple[list[float], float]:
         calls = []
+        unvaried: Call | None = None  # the first call, until one has other inputs
         for number in range(1, self.problem.warmups + self.problem.repeats + 1):
+            self.arrays.seed_globally(secrets.randbits(63))
+            inputs = self.problem.make_inputs(self.arrays.generator(secrets.randbits(63)), sizes)
+            call = Call(self.arrays, inputs)
+            if number == 1:
+                unvaried = call
+            elif unvaried and not call.repeats(unvaried):
+                unvaried = None
             try:
-                calls.append(self._checked_call(sizes))
+                calls.append(self._checked(call, inputs, sizes))
             except Rejected as error:
                 raise Rejected(f"{name}, call {number}: {error}") from None
+            del call, inputs  # before the next are made, as they may fill much of the device
+        if unvaried:
+            raise BadProblem(
+                f"Every call of {name} got the same inputs, so a kernel could keep its first answer. "
+                "In `make_inputs`, draw them from `rng` and set no seed."
+            )
         return [seconds for seconds, _ in calls[self.problem.warmups :]], max(error for _, error in calls)
 
-    def _checked_call(self, sizes: Sizes) -> tuple[float, float]:
+    def _checked(self, call: Call, inputs: Mapping[str, Any], sizes: Sizes) -> tuple[float, float]:
         """Warm-ups are made and checked like the rest, so no call is safe to get wrong."""
         problem, arrays = self.problem, self.arrays
-        inputs = problem.make_inputs(arrays.generator(secrets.randbits(63)), sizes)
-        call = Call(arrays, inputs)
         expected = problem.reference(inputs, arrays.is_array)
         seconds, outputs = call.run(self.cage, expected, problem.output_types, problem.seconds)
         errors = [0.0]

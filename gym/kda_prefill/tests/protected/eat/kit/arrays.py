@@ -48,6 +48,10 @@ class Arrays(ABC):
     def generator(self, seed: int) -> Any: ...
 
     @abstractmethod
+    def seed_globally(self, seed: int) -> None:
+        """For inputs that are drawn from the library's own generator, perhaps after a fixed seed."""
+
+    @abstractmethod
     def is_array(self, value: object) -> bool: ...
 
     @abstractmethod
@@ -84,12 +88,15 @@ class Arrays(ABC):
 
     def slot(self, name: str, dtype: str, shape: Sequence[int], start: int) -> Slot:
         try:
-            size = self.zeros(16).view(self._dtype(dtype)).itemsize * math.prod(shape)
+            sample = self.zeros(16).view(self._dtype(dtype))
         except (AttributeError, TypeError, ValueError, RuntimeError):
             raise BadProblem(
                 f"`{name}`: {dtype!r} is not a number type of {self.library.__name__}."
             ) from None
-        return Slot(name, dtype, tuple(shape), start, start + size)
+        # Under the library's own name, or "half" and "double" would not be known for floats.
+        return Slot(
+            name, self.dtype_of(sample), tuple(shape), start, start + sample.itemsize * math.prod(shape)
+        )
 
     def over(self, memory: mmap) -> Array:
         return self.library.frombuffer(memory, dtype=self.library.uint8)
@@ -125,6 +132,9 @@ class Numpy(Arrays):
 
     def generator(self, seed: int) -> Any:
         return self.library.random.default_rng(seed)
+
+    def seed_globally(self, seed: int) -> None:
+        self.library.random.seed(divmod(seed, 1 << 32))
 
     def is_array(self, value: object) -> bool:
         return isinstance(value, (self.plain, self.library.generic))
@@ -171,6 +181,9 @@ class Torch(Arrays):
 
     def generator(self, seed: int) -> Any:
         return self.library.Generator(device=self.device).manual_seed(seed)
+
+    def seed_globally(self, seed: int) -> None:
+        self.library.manual_seed(seed)
 
     def is_array(self, value: object) -> bool:
         return isinstance(value, self.plain)
