@@ -2,7 +2,10 @@
 
 import json
 import shlex
+import signal
 import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -15,6 +18,19 @@ app = typer.Typer(help="List and install ready-made tasks.", no_args_is_help=Tru
 
 def _warn(text: str) -> None:
     say(f"Warning: {text}", error=True)
+
+
+@contextmanager
+def _ended_like_ctrl_c() -> Iterator[None]:
+    """So that a time limit or a closed terminal leaves no half-made folder, which the next try would refuse."""
+    fatal = [s for s in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(s) == signal.SIG_DFL]
+    for signum in fatal:
+        signal.signal(signum, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        for signum in fatal:
+            signal.signal(signum, signal.SIG_DFL)
 
 
 @app.command("list")
@@ -74,7 +90,8 @@ def install(
     from agent_team.task.catalog.repository import needs_setup
 
     require_operator()
-    offer = install_task(name, folder, ignore_hardware=ignore_hardware, warn=_warn)
+    with _ended_like_ctrl_c():
+        offer = install_task(name, folder, ignore_hardware=ignore_hardware, warn=_warn)
     say(f"Installed {offer.name} in {folder}.")
     pending = needs_setup(folder)
     if with_setup and pending:

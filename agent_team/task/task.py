@@ -22,7 +22,7 @@ MAX_FILE_BYTES = 400_000
 _HOOKS = ("pre_team.sh", "snapshot.sh", "done.sh", "cleanup.sh", "setup.sh")
 # A commit to these alone is no reason to measure everything again.
 _PROSE = re.compile(r"\.github/|(README|CHANGELOG|CONTRIBUTING|LICENSE|CLAUDE|AGENTS)[^/]*$")
-_DEFAULT_LINKS = (".venv", "venv", ".work")
+DEFAULT_LINKS = (".venv", "venv", ".work")
 
 
 @dataclass(frozen=True)
@@ -154,7 +154,7 @@ def _links(repo: Repo, config: Config, files: Mapping[str, Entry]) -> tuple[str,
         if config.runner == "local" and not (repo.root / link).exists():  # else the nodes need it, not we
             raise UsageError(f"`link` names {link}, which does not exist in {repo.root}.")
     if config.link is None:
-        wanted = [link for link in _DEFAULT_LINKS if (repo.root / link).exists()]
+        wanted = [link for link in DEFAULT_LINKS if (repo.root / link).exists()]
     found = []
     while wanted:
         link = wanted.pop(0)

@@ -2,7 +2,9 @@
 
 import codecs
 import json
+import os
 import subprocess
+import sys
 
 import pytest
 from typer.testing import CliRunner
@@ -17,6 +19,7 @@ from agent_team.task.paths import PathRules
 from agent_team.task.task import load_task
 from tests.gym.hub import published
 from tests.standins.gpu_driver import GpuDriver
+from tests.support.project import wait_for
 
 WORKSPACE = "environment/workspace"
 
@@ -85,6 +88,54 @@ def test_files_saved_on_windows_work(source, target):
         (source / name).write_bytes(codecs.BOM_UTF8 + (source / name).read_bytes().replace(b"\n", b"\r\n"))
     gym("install", source / "task.toml", target, "--setup")
     assert subprocess.check_output(["bash", "eat/eval.sh"], cwd=target) == b"SCORE: 3\n"
+
+
+def test_a_script_without_a_suffix_is_cleaned_and_binary_data_is_not(source, target):
+    script, installer = codecs.BOM_UTF8 + b"#!/bin/sh\r\necho SCORE: 3\r\n", b"#!/bin/sh\nexit\n\0\r\n"
+    write(
+        source, {f"{WORKSPACE}/run": script, "tests/protected/run": script, f"{WORKSPACE}/get.sh": installer}
+    )
+    assert "Warning" not in gym("install", source, target)
+    assert subprocess.check_output([target / "run"]) == b"SCORE: 3\n"
+    assert (target / "get.sh").read_bytes() == installer
+
+
+def test_files_that_the_workspace_ignores_reach_the_commit_unless_linked_or_private(source, target):
+    rules = {".gitignore": "*.txt\n*.yaml\ndata/\n.env\n*.o\n", "eat/config.yaml": "link: [data/]\n"}
+    write(source / WORKSPACE, rules | {"data/big": "", ".env": "KEY=1", "src/a.o": ""})
+    write(source, {"tests/heldout/eval.sh": "echo SCORE: 1\n"})
+    output = gym("install", source, target)
+    assert "git-ignores eat/config.yaml, src/speed.txt. They are committed" in output
+    assert "git-ignores .env, src/a.o, so no checkout has them" in output
+    assert git(target, "ls-files", "--others") == [".env", "data/big", "eat/heldout/eval.sh", "src/a.o"]
+    assert load_task(Repo.find(target), "HEAD").rules.protects("bench/judge.sh")
+
+
+def test_a_protected_copy_that_is_not_the_workspaces_is_named(source, target):
+    write(source, {"tests/protected/bench/judge.sh": "echo SCORE: 1\n", "tests/protected/more.py": ""})
+    output = gym("install", source, target)
+    assert "other versions of bench/judge.sh." in output and "the workspace lacks: more.py." in output
+
+
+@pytest.mark.parametrize(("folder", "credited"), [("eat-gym", True), ("projects", False)])
+def test_a_local_copy_of_the_dataset_lends_its_notice(tmp_path, target, folder, credited):
+    write(tmp_path / folder, published("own") | {"NOTICE": "The dataset's credits.\n"})
+    (tmp_path / folder / "own/NOTICE").unlink()
+    assert ("has no NOTICE" in gym("install", f"{folder}/own", target)) != credited
+    assert ("NOTICE" in git(target, "ls-files")) == credited
+
+
+def test_an_install_that_is_told_to_end_leaves_nothing(source, target, tmp_path):
+    write(tmp_path, {"bin/git": "#!/bin/sh\ntouch ~/reached\nexec sleep 60\n"})
+    (tmp_path / "bin/git").chmod(0o755)
+    command = [sys.executable, "-m", "agent_team", "gym", "install", source, target]
+    with subprocess.Popen(command, env=os.environ | {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}"}) as eat:
+        try:
+            wait_for((tmp_path / "reached").exists)
+            assert (target / "src/speed.txt").exists()
+        finally:
+            eat.terminate()
+    assert eat.returncode and not target.parent.exists()
 
 
 def test_a_failed_set_up_keeps_the_task_and_can_be_run_again(source, target, tmp_path):

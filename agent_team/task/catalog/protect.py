@@ -1,13 +1,13 @@
 """Adding the verifier's paths to a task's `protect` setting."""
 
 import json
-import re
 from collections.abc import Iterable
 
 import yaml
 
 from agent_team.task.config import parse_config
 from agent_team.task.paths import PathRules
+from agent_team.task.scaffold.project import anchored
 from agent_team.task.task import FOLDER
 
 
@@ -15,7 +15,7 @@ def with_protected(config: str, paths: Iterable[str], name: str) -> str:
     """The text of a config.yaml that protects these paths too. Comments on other settings stay."""
     before = parse_config(config, name)
     rules = PathRules([FOLDER], before.editable, before.protect)
-    added = ["/" + re.sub(r"([\\*?\[\]])", r"\\\1", path) for path in paths if not rules.protects(path)]
+    added = [anchored(path) for path in paths if not rules.protects(path)]
     if not added:
         return config
     # The new patterns come last, where they overrule a `!` among the old. JSON is YAML too.

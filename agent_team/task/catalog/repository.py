@@ -1,6 +1,10 @@
 """Making a task's folder into a git repository at its start state, and running its set-up there."""
 
+import codecs
+import filecmp
 import os
+import posixpath
+import re
 import shlex
 import shutil
 import subprocess
@@ -11,9 +15,13 @@ from pathlib import Path
 from agent_team.errors import EatError, UsageError
 from agent_team.home import RECORD
 from agent_team.machine.files import append, clean_bytes, read_text, remove
-from agent_team.machine.git import Repo, run_git, without_git_redirects
+from agent_team.machine.git import Repo, run_git, split_paths, without_git_redirects
 from agent_team.task.catalog.protect import with_protected
-from agent_team.task.task import FOLDER, load_task
+from agent_team.task.catalog.sources import DATASET
+from agent_team.task.config import parse_config
+from agent_team.task.paths import is_cache
+from agent_team.task.scaffold.project import within
+from agent_team.task.task import DEFAULT_LINKS, FOLDER, load_task
 from agent_team.units import some
 
 _WORKSPACE = "environment/workspace"
@@ -22,6 +30,9 @@ KEPT = "eat-gym"  # in the git folder, where no commit and no agent's checkout h
 _SETUP = "setup.sh"
 # A task's own history may hold its solution, and a virtual environment can't be moved.
 _LEFT_OUT = frozenset({".git", ".venv", "__pycache__", ".DS_Store"})
+_PRIVATE = re.compile(rf"(^|/)\.env(\.[^/]*)?$|^{FOLDER}/env\.sh$")  # git-ignored, these may hold secrets
+# The user's own git settings must not decide what the start state is.
+_AS_IS = ("-c", "core.excludesFile=/dev/null", "-c", "core.autocrlf=false")
 
 
 def require_empty(target: Path) -> None:
@@ -65,13 +76,33 @@ def _fill(source: Path, target: Path, settings: str) -> list[str]:
     run_git(target, "symbolic-ref", "HEAD", "refs/heads/main")
     append(target / ".git/info/exclude", f"/.venv\n/.work\n/{_HELDOUT}\n")
     _copy(source / "environment", target / ".git" / KEPT, skip="workspace")
-    # The user's own git settings must not decide what the start state is.
-    run_git(target, "-c", "core.excludesFile=/dev/null", "-c", "core.autocrlf=false", "add", "--all")
+    run_git(target, *_AS_IS, "add", "--all")
+    warnings += _add_ignored(target)
     run_git(target, "commit", "--quiet", "-m", f"Add the task {source.resolve().name} at its start state")
     repo = Repo.find(target)
     if not setup_folder(repo):  # what `link` names may come only with the set-up
         load_task(repo, repo.head())
     return warnings
+
+
+def _add_ignored(target: Path) -> Iterator[str]:
+    """Stage what the workspace holds against its own .gitignore, since agents and evals get only the commit."""
+    name = _config_name(target)
+    links = parse_config(read_text(target / name), name).link
+    apart = [_HELDOUT, *map(posixpath.normpath, DEFAULT_LINKS if links is None else links)]
+    ignored = [
+        path for path in split_paths(run_git(target, "ls-files", "--others", "-z")) if not within(path, apart)
+    ]
+    local = [path for path in ignored if is_cache(path) or _PRIVATE.search(path)]
+    if added := sorted(set(ignored) - set(local)):
+        paths = b"".join(os.fsencode(path) + b"\0" for path in added)
+        run_git(target, *_AS_IS, "update-index", "--add", "-z", "--stdin", stdin=paths)
+        yield f"The workspace git-ignores {some(added)}. They are committed, or no checkout would have them."
+    if local:
+        yield (
+            f"The workspace git-ignores {some(local)}, so no checkout has them. If the task needs them, "
+            f"name them under `link` in {name}."
+        )
 
 
 def _files(root: Path, skip: str = "", below: str = "") -> Iterator[str]:
@@ -93,19 +124,29 @@ def _copy(source: Path, target: Path, skip: str = "") -> None:
                 raise UsageError(f"{original} links out of {source}. Put the file itself there.")
             copy.symlink_to(os.path.relpath(end, original.parent.resolve()))
             continue
-        if name.endswith(".sh"):
-            copy.write_bytes(clean_bytes(original.read_bytes()))
-        else:
-            shutil.copyfile(original, copy)
+        shutil.copyfile(original, copy)
+        if _is_script(copy):
+            copy.write_bytes(clean_bytes(copy.read_bytes()))
         with copy.open("rb") as file:  # neither the dataset nor every wheel keeps run bits
             if file.read(2) == b"#!" or original.stat().st_mode & 0o100:
                 copy.chmod(copy.stat().st_mode | 0o111)
 
 
+def _is_script(path: Path) -> bool:
+    """One that a byte-order mark or CRLF would break. An installer with a binary payload is none."""
+    with path.open("rb") as file:
+        first = file.readline(4096)
+    if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return path.suffix == ".sh"
+    named = path.suffix == ".sh" or first.removeprefix(codecs.BOM_UTF8).startswith(b"#!")
+    return named and b"\0" not in path.read_bytes()
+
+
 def _add_notices(source: Path, target: Path) -> Iterator[str]:
-    in_dataset = source.parent.parent.name == "snapshots"
+    above = source.resolve().parent  # the dataset's root, in the cache or in a copy of the user's
+    in_dataset = above.parent.name == "snapshots" or above.name == DATASET.partition("/")[2]
     for kind in ("NOTICE", "LICENSE"):
-        found = sorted(source.glob(f"{kind}*")) or sorted(source.parent.glob(f"{kind}*")) * in_dataset
+        found = sorted(source.glob(f"{kind}*")) or sorted(above.glob(f"{kind}*")) * in_dataset
         for path in filter(Path.is_file, found):
             own, text = read_text(target / path.name), read_text(path)
             if text.strip() not in own:
@@ -121,11 +162,23 @@ def _configure(source: Path, target: Path, settings: str) -> Iterator[str]:
     paths = list(_files(source / "tests/protected"))
     if absent := [path for path in paths if not (target / path).exists()]:
         yield f"tests/protected/ has files that the workspace lacks: {some(absent)}."
-    choices = [f"{FOLDER}/config.yaml", f"{FOLDER}/config.yml"]
-    name = next((name for name in choices if (target / name).exists()), choices[0])
+    if other := [path for path in paths if _differ(source / "tests/protected" / path, target / path)]:
+        yield f"tests/protected/ has other versions of {some(other)}. EAT scores with the workspace's."
+    name = _config_name(target)
     before = read_text(target / name)
     if (after := with_protected(before + settings, paths, f"{source / _WORKSPACE / name}")) != before:
         (target / name).write_text(after, encoding="utf-8")
+
+
+def _differ(one: Path, other: Path) -> bool:
+    if not (one.is_file() and other.is_file()) or filecmp.cmp(one, other, shallow=False):
+        return False
+    return not _is_script(one) or read_text(one) != read_text(other)
+
+
+def _config_name(target: Path) -> str:
+    choices = [f"{FOLDER}/config.yaml", f"{FOLDER}/config.yml"]
+    return next((name for name in choices if (target / name).exists()), choices[0])
 
 
 def setup_folder(repo: Repo) -> Path | None:
