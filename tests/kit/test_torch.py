@@ -125,3 +125,13 @@ def test_a_leased_gpu_with_a_torch_for_cpus_is_an_error(tmp_path, torch_python):
     changes = "torch.version.cuda = torch.version.hip = None"
     done = evaluate(tmp_path, HONEST, changes, problem=TORCH_PROBLEM, python=torch_python, EAT_GPUS="0")
     assert (done.code, "is a build for CPUs" in done.output) == (2, True)
+
+
+def test_what_torch_returns_and_its_other_names_for_types_are_accepted(torch_python, tmp_path):
+    changes = """
+        OUTPUT_TYPES = {"values": "half"}
+        def make_inputs(rng, n): return {"x": torch.randn(n).half()}
+        def reference(x): return dict(zip(("values", "indices"), (x.float().max() * 1.001, x.argmax())))
+    """
+    candidate = "def run(x, **_): return x.max(0)"
+    assert evaluate(tmp_path, candidate, changes, problem=TORCH_PROBLEM, python=torch_python).score > 0
