@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Collection
-from itertools import islice
+from collections.abc import Collection, Iterable
+from itertools import islice, pairwise
 
 _NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)"
 _DURATION_PART = re.compile(rf"({_NUMBER})\s*([a-z]+)\.?(?:\s*,|\s+and\b)?\s*", re.ASCII)
@@ -22,7 +22,8 @@ _DOLLARS = re.compile(
     r"\s*(?:usd|dollars?|\$)?",
     re.ASCII,
 )
-_CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_DIGITS, _MOST_DIGITS = 6, 15
 
 
 def parse_duration(text: str, *, bare_unit: float = 1) -> float:
@@ -68,12 +69,28 @@ def show_dollars(dollars: float) -> str:
     return f"${dollars:,.2f}"
 
 
-def show_score(score: float | None) -> str:
-    return "none" if score is None else f"{score:.6g}"
+def show_score(score: float | None, digits: int = _DIGITS) -> str:
+    return "none" if score is None else f"{score:.{digits}g}"
+
+
+def digits_for(scores: Iterable[float | None]) -> int:
+    """As many as it takes to tell these scores apart."""
+    neighbours = list(pairwise(sorted({score for score in scores if score is not None})))
+    for digits in range(_DIGITS, _MOST_DIGITS):
+        if all(show_score(a, digits) != show_score(b, digits) for a, b in neighbours):
+            return digits
+    return _MOST_DIGITS
+
+
+def show_gain(fraction: float | None) -> str:
+    """A gain under 0.1% keeps two digits, since on some tasks that is a record."""
+    if fraction is None:
+        return ""
+    return f"{100 * fraction:+.2g}%" if 0 < abs(fraction) < 0.001 else f"{fraction + 0:+,.1%}"
 
 
 def printable(text: str) -> str:
-    """Agents and evals wrote much of what is shown, and it must not steer the terminal."""
+    """Agents and evals wrote much of what is shown, and it must not steer the terminal or reorder a line."""
     return _CONTROL.sub("", text)
 
 
@@ -87,6 +104,6 @@ def clip(text: str, most: int) -> str:
 
 
 def some(items: Collection[str], most: int = 8) -> str:
-    """The first few items, and how many more there are."""
-    shown = ", ".join(clip(item, 200) for item in islice(items, most))
+    """The first few items, and how many more there are, on one line: a file's name may hold a line break."""
+    shown = ", ".join(clip(item, 200).replace("\n", "\\n") for item in islice(items, most))
     return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"

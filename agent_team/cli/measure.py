@@ -77,9 +77,9 @@ def verify(
     if not history.has_gain:
         raise EatError("Nothing has been promoted yet, so there is no gain to verify.")
     asyncio.run(offline.verify(survey(repo, history.pinned.baseline_commit, history.launch.settings), pairs))
-    verified = require_run(repo).verified
-    assert verified
-    say(f"Verified: {describe_gain(gain_of(verified))}")
+    if not (gain := gain_of(require_run(repo))):
+        raise EatError("The run promoted a new best meanwhile. Run `eat verify` again.")
+    say(f"Verified: {describe_gain(gain)}")
 
 
 def doctor(gpus: Gpus = None, agent: Agents = None) -> None:

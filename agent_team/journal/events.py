@@ -165,6 +165,7 @@ class Launched(Event):
     gateway: bool
     room: str | None = None
     """The folder of the clean room that it ran in."""
+    zero_is_valid: bool = False
 
 
 class StateChanged(Event):

@@ -50,6 +50,10 @@ class History(Progress):
         """Whether the best is anything but the baseline."""
         return bool(self.epoch) and (self.pinned.has_gain or self.best_commit != self.pinned.best_commit)
 
+    def counts(self, score: float | None) -> bool:
+        """Whether this is a score, and not the eval's way of saying "incorrect"."""
+        return score is not None and (score != 0 or self.launch.zero_is_valid)
+
     def loop(self, path: str) -> Progress:
         return self.loops[path] if path else self
 

@@ -1,5 +1,6 @@
 """The headline gain: the best against the baseline, in runs that had no part in choosing it."""
 
+import math
 import statistics
 
 from agent_team.journal.events import Verified
@@ -21,6 +22,7 @@ async def verify(lab: Lab, budget: Share, more: int | None = None, *, top_up: bo
     fresh: list[tuple[float, float]] = []
     full = max(most_pairs(config, history.calibration, budget.usd), FEWEST_PAIRS)
     counted = len(pooled) * top_up
+    from_nothing = not lab.counts(history.pinned.baseline_score)
 
     def enough() -> bool:
         repeats = not more and lab.exact and len({*pooled, *fresh}) == 1
@@ -35,21 +37,27 @@ async def verify(lab: Lab, budget: Share, more: int | None = None, *, top_up: bo
     ):
         while not enough():
             new, old = await run_pair(station, best, baseline, fresh)
-            if new.score is None or old.score is None or not lab.counts(new.score):
-                what, failed = ("The baseline", old) if new.score else ("The best commit", new.as_failure())
+            best_ran = new.score is not None and lab.counts(new.score)
+            # A baseline that was incorrect for once would pass for a huge gain or loss.
+            baseline_ran = old.score is not None and (from_nothing or lab.counts(old.score))
+            if not (best_ran and baseline_ran):
+                what, failed = ("The baseline", old) if best_ran else ("The best commit", new)
                 if failed.unmeasured and counted + len(fresh):
                     break
-                raise Unmeasurable(what, failed)
+                raise Unmeasurable(what, failed.as_failure())
+            assert new.score is not None and old.score is not None
             fresh.append((new.score, old.score))
     scores = pooled + fresh
-    interval = gain_interval([Pair(config.sign * new, config.sign * old) for new, old in scores])
+    # Any valid score beats "incorrect", on whichever side of 0 it lies.
+    sign = math.copysign(1, statistics.median(new for new, _ in scores)) if from_nothing else config.sign
+    interval = gain_interval([Pair(sign * new, sign * old) for new, old in scores])
     baseline_score = statistics.median(old for _, old in scores)
     lab.journal.append(
         Verified(
             commit=commit,
             scores=tuple(scores),
             baseline_score=baseline_score,
-            best_score=baseline_score + config.sign * interval.gain,
+            best_score=baseline_score + sign * interval.gain,
             gain=interval.gain,
             low=interval.low,
             high=interval.high,

@@ -2,20 +2,21 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from rich.cells import cell_len
 from rich.text import Text
 
 from agent_team.agents.transcript import UNSEEN, Entry, read_entries
+from agent_team.journal.events import Leased
 from agent_team.journal.progress import Progress
 from agent_team.report.agents import SUPERVISOR, by_rating, phases_of
-from agent_team.report.charts import Axis, with_solution
-from agent_team.report.curve import relative_gain, show_gain
+from agent_team.report.charts import Axis
+from agent_team.report.curve import relative_gain
 from agent_team.report.run import Run
 from agent_team.report.status import Status, describe_gain
-from agent_team.units import printable, show_dollars, show_duration, show_score, some
+from agent_team.units import printable, show_dollars, show_duration, show_gain, show_score, some
 
 GOING = ("running", "paused", "waiting")
 _COLORS = {"running": "green", "finished": "green", "failed": "red", "interrupted": "red"}
@@ -24,6 +25,7 @@ _LABEL = 10
 _TAIL_BYTES = 300_000
 _TALLEST_CURVE = 6
 _LONGEST_NAME = 24
+_MOST_NODES = 2
 
 
 @dataclass(frozen=True)
@@ -98,12 +100,13 @@ def _scores(run: Run, status: Status) -> list[Text]:
         return []
     gain = relative_gain(status.baseline_score, status.best_score, run.history.sign)
     better = "higher" if run.history.sign > 0 else "lower"
+    digits = run.digits
     return [
         _row(
             "score",
-            f"{show_score(status.baseline_score)} → ",
-            (show_score(status.best_score), "bold"),
-            (f"  {show_gain(gain)}" if gain else "", "green"),
+            f"{show_score(status.baseline_score, digits)} → ",
+            (show_score(status.best_score, digits), "bold"),
+            (f"  {show_gain(gain)}" if gain else "", "green" if gain and gain > 0 else "red"),
             (f"  {better} is better", "dim"),
         )
     ]
@@ -118,11 +121,15 @@ def _results(status: Status, width: int) -> list[Text]:
 
 def _curve(run: Run, width: int, height: int) -> list[Text]:
     """The best score by iteration, as bars. Promotions are bright."""
-    points = with_solution([point for point in run.curve if point.epoch == run.history.epoch])
+    points = [point for point in run.solved if point.epoch == run.history.epoch]
     if len(points) < 2 or height < 1:
         return []
-    scores = [point.best_score for point in points]
-    labels = {height - 1: show_score(max(scores)), 0: show_score(min(scores))} if height > 1 else {0: "curve"}
+    scores, digits = [point.best_score for point in points], run.digits
+    labels = (
+        {height - 1: show_score(max(scores), digits), 0: show_score(min(scores), digits)}
+        if height > 1
+        else {0: "curve"}
+    )
     margin = max(_LABEL, *(len(label) + 1 for label in labels.values()))
     room = max(width - margin, 1)
     size = math.ceil(len(points) / room)
@@ -210,12 +217,21 @@ def _numbers(gpus: Sequence[int]) -> str:
     return ",".join(map(str, gpus))
 
 
-def _measuring(run: Run, prefix: str, action: str) -> _Doing:
-    held = sorted(gpu for lease in run.leases if lease.path.startswith(prefix) for gpu in lease.gpus)
-    behind = next((who for path, who in run.history.queue.items() if path.startswith(prefix)), None)
-    return _Doing(
-        _name(f"{prefix}referee"), f"waits for {some(behind)}" if behind else action, gpus=_numbers(held)
+def _held(leases: Iterable[Leased]) -> str:
+    """Such as `0,1`, or on a cluster `farm:0 head:2-5`."""
+    nodes: dict[str, list[int]] = {}
+    for lease in leases:
+        nodes.setdefault(lease.node, []).extend(lease.gpus)
+    places = [f"{node}{':' * bool(node)}{_numbers(sorted(gpus))}" for node, gpus in sorted(nodes.items())]
+    return _flat(
+        " ".join(places[:_MOST_NODES]) + f" +{len(places) - _MOST_NODES}" * (len(places) > _MOST_NODES)
     )
+
+
+def _measuring(run: Run, prefix: str, action: str) -> _Doing:
+    held = _held(lease for lease in run.leases if lease.path.startswith(prefix))
+    behind = next((who for path, who in run.history.queue.items() if path.startswith(prefix)), None)
+    return _Doing(_name(f"{prefix}referee"), f"waits for {some(behind)}" if behind else action, gpus=held)
 
 
 def _agent(run: Run, path: str, sees: Sequence[int]) -> _Doing:
@@ -242,9 +258,13 @@ def _agent(run: Run, path: str, sees: Sequence[int]) -> _Doing:
     # Its clock stands still while the run or the agent waits.
     ticking = history.state.state == "running" and path not in history.queue
     seconds = last.elapsed + max(time.time() - last.at, 0) * ticking if last else 0
-    held = sorted(gpu for lease in run.leases if lease.path == path for gpu in lease.gpus)
-    gpus = _numbers(held) or (f"({_numbers(sees)})" if sees else "")
+    held = _held(lease for lease in run.leases if lease.path == path)
+    gpus = held or (f"({_numbers(sees)})" if sees else "")
     return _Doing(_name(path), action, history.ledger.spent(path), seconds, gpus)
+
+
+def _ending(text: str, most: int) -> str:
+    return text if len(text) <= most else f"…{text[1 - most :]}"
 
 
 def _agents(doing: Sequence[_Doing], width: int, height: int) -> list[Text]:
@@ -252,10 +272,10 @@ def _agents(doing: Sequence[_Doing], width: int, height: int) -> list[Text]:
         return []
     shown = doing if len(doing) < height else doing[: height - 2]
     names = min(max(_LABEL - 1, *(len(one.name) for one in shown)), _LONGEST_NAME, max(width // 3, 2))
-    gpus = max(3, *(len(one.gpus) for one in shown))
+    gpus = min(max(3, *(len(one.gpus) for one in shown)), max(width // 4, 3))
 
     def columns(name: str, usd: str, seconds: str, gpu: str, action: str) -> str:
-        name = name if len(name) <= names else f"…{name[1 - names :]}"
+        name, gpu = _ending(name, names), _ending(gpu, gpus)
         return f"{name:<{names}} {usd:>7} {seconds:>7}  {gpu:<{gpus}}  {_flat(action)}"
 
     lines = [Text(columns("agent", "cost", "time", "GPU", "now"), "dim")]

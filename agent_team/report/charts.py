@@ -114,8 +114,8 @@ def score_chart(runs: dict[int, Run], *, by_dollars: bool, equal_usd: float | No
 
     series, rules = [], []
     for index, run in runs.items():
-        path = ""
-        for epoch, group in groupby(with_solution(run.curve), key=lambda point: point.epoch):
+        path, digits = "", run.digits
+        for epoch, group in groupby(run.solved, key=lambda point: point.epoch):
             points = list(group)
             end = ends[index] if epoch == run.history.epoch else along(points[-1])
             changes = [p for k, p in enumerate(points) if not k or p.best_score != points[k - 1].best_score]
@@ -128,7 +128,7 @@ def score_chart(runs: dict[int, Run], *, by_dollars: bool, equal_usd: float | No
                 else "tried"
                 if y.low <= point.score <= y.high
                 else "tried beyond",
-                f"Iteration {point.iteration}: {show_score(point.score)}{', promoted' * point.promoted}; "
+                f"Iteration {point.iteration}: {show_score(point.score, digits)}{', promoted' * point.promoted}; "
                 f"{show_dollars(point.spent_usd)} spent; {some(point.roles)}",
                 anchor(index, point.iteration),
             )
@@ -149,15 +149,9 @@ def _dollar_ticks(axis: Axis) -> list[tuple[float, str]]:
     return [(axis.place(tick), f"${tick:,.{decimals}f}") for tick in ticks]
 
 
-def with_solution(curve: Sequence[Point]) -> list[Point]:
-    """A start at 0 means "incorrect", and is no place on the axis."""
-    first = next((k for k, point in enumerate(curve) if point.best_score or point.promoted), len(curve))
-    return list(curve[first:])
-
-
 def _scores_in_view(run: Run) -> list[float]:
     """One candidate that is far worse than the rest must not flatten the curve."""
-    bests = [point.best_score for point in with_solution(run.curve)] or [0]
+    bests = [point.best_score for point in run.solved] or [0]
     reach = (max(bests) - min(bests)) / 2 or abs(bests[0]) or math.inf
     tried = (point.score for point in run.curve if point.kind == "iteration" and point.score is not None)
     return [*bests, *(score for score in tried if min(bests) - reach <= score <= max(bests) + reach)]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from agent_team.referee.calibration import estimate_noise
 from agent_team.report.curve import Point, relative_gain
 from agent_team.report.run import Run
-from agent_team.units import show_dollars, show_score
+from agent_team.units import digits_for, show_dollars, show_score
 
 _NOISE_SDS = 2
 
@@ -38,6 +38,11 @@ def compare(runs: Sequence[Run]) -> Comparison:
     starts = [(run, run.history.pinned.baseline_score) for run in runs]
     if any(_apart(*one, *other) for one in starts for other in starts):
         doubts.append("The runs' baselines differ by more than the eval's noise, so read the gains too.")
+    doubts += [
+        f"{standing.run.name} had not finished an iteration by then, so this says little about it."
+        for standing in standings
+        if not any(point.kind == "iteration" and point.spent_usd <= usd for point in standing.run.curve)
+    ]
     return Comparison(usd, standings, conclusion, doubts)
 
 
@@ -46,8 +51,7 @@ def _standing(run: Run, usd: float) -> Standing:
     points = [point for point in run.curve if point.epoch == history.epoch and point.spent_usd <= usd]
     if not points:
         return Standing(run, None, None, None)
-    valid = points[-1].best_score != 0 or any(point.promoted for point in points)
-    score = points[-1].best_score if valid else None
+    score = points[-1].best_score if history.counts(points[-1].best_score) else None
     return Standing(run, points[-1], score, relative_gain(history.pinned.baseline_score, score, history.sign))
 
 
@@ -83,7 +87,8 @@ def _conclusion(standings: Sequence[Standing], usd: float, *, alike: bool) -> st
     if len(scored) < 2:
         return f"{at}, {f'only {scored[0][0].name}' if scored else 'no run'} had a valid solution."
     (first, a), (second, b), *_ = sorted(scored, key=lambda entry: -sign * entry[1])
-    scores = f"{show_score(a)} against {show_score(b)}"
+    digits = digits_for([a, b])
+    scores = f"{show_score(a, digits)} against {show_score(b, digits)}"
     if not _apart(first, a, second, b):
         return f"{at}, {first.name} and {second.name} are level within the eval's noise: {scores}."
     # The same start may measure differently on another day, and the scores then inherit that.

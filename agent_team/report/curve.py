@@ -52,7 +52,3 @@ def point_after(event: e.AnyEvent, history: History) -> Point | None:
 def relative_gain(baseline: float | None, score: float | None, sign: int) -> float | None:
     """Positive when the score is better. A baseline of 0 gives no fraction."""
     return sign * (score - baseline) / abs(baseline) if baseline and score is not None else None
-
-
-def show_gain(fraction: float | None) -> str:
-    return "" if fraction is None else f"{fraction + 0:+,.1%}"

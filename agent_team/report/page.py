@@ -19,13 +19,22 @@ from agent_team.machine.files import clean_text
 from agent_team.machine.git import Repo
 from agent_team.report import agents, charts, excerpts
 from agent_team.report.compare import compare
-from agent_team.report.curve import relative_gain, show_gain
+from agent_team.report.curve import relative_gain
 from agent_team.report.excerpts import Line
 from agent_team.report.lineage import ensemble_of, guidance_texts
 from agent_team.report.run import Run
 from agent_team.report.status import Status
 from agent_team.task.task import task_folder
-from agent_team.units import clip, printable, show_dollars, show_duration, show_score, some
+from agent_team.units import (
+    clip,
+    digits_for,
+    printable,
+    show_dollars,
+    show_duration,
+    show_gain,
+    show_score,
+    some,
+)
 
 ROOM = 12_000_000
 """Characters for all transcripts and diffs of a page, so that it can still be mailed."""
@@ -71,7 +80,7 @@ def render_page(
     script = (_TEMPLATES / "page.js").read_text(encoding="utf-8")
     repo = runs[0].repo()
     return (
-        _environment()
+        _environment(max(digits_for(run.history.best_score for run in runs), *(run.digits for run in runs)))
         .get_template("page.html.j2")
         .render(
             title=title or (repo.root.name if repo else "EAT report"),
@@ -85,7 +94,7 @@ def render_page(
     )
 
 
-def _environment() -> Environment:
+def _environment(digits: int) -> Environment:
     env = Environment(
         loader=FileSystemLoader(_TEMPLATES),
         autoescape=True,
@@ -94,9 +103,15 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    env.filters |= {"usd": show_dollars, "duration": show_duration, "score": show_score, "gain": show_gain}
+    env.filters |= {
+        "usd": show_dollars,
+        "duration": show_duration,
+        "score": partial(show_score, digits=digits),
+        "gain": show_gain,
+    }
     env.filters |= {"clip": clip, "some": some, "date": _date, "counted": _counted}
     env.globals |= {
+        "digits": digits,
         "anchor": charts.anchor,
         "by_iteration": partial(charts.score_chart, by_dollars=False),
         "by_dollars": partial(charts.score_chart, by_dollars=True),

@@ -4,7 +4,7 @@ import time
 
 from agent_team.journal import events as e
 from agent_team.journal.history import History
-from agent_team.units import clip, show_dollars, show_duration, show_score, some
+from agent_team.units import clip, digits_for, show_dollars, show_duration, show_score, some
 
 
 def progress_line(event: e.AnyEvent, history: History) -> str | None:
@@ -45,7 +45,8 @@ def _line(event: e.AnyEvent, history: History) -> str | None:
             )
             return f"{diagnosis}  team: {some(event.roles, 20)}"
         case e.RoleFinished(result=result):
-            how = f"{result.reply.ending}{': ' * bool(result.reply.detail)}{result.reply.detail}"
+            detail = " ".join(result.reply.detail.split())
+            how = f"{result.reply.ending}{': ' * bool(detail)}{detail}"
             restored = f"; restored {some(result.restored, 4)}" if result.restored else ""
             figures = f"{show_duration(result.reply.seconds)}, {show_dollars(spent(result.path))}"
             return (
@@ -64,8 +65,9 @@ def _line(event: e.AnyEvent, history: History) -> str | None:
         case e.Advanced() if event.loop:
             return f"  {'a gain, to' if event.promoted else 'no gain; it stays at'} {show_score(event.best_score)}"
         case e.Advanced():
-            best = f"{'new best' if event.promoted else 'no gain; the best stays'} {show_score(event.best_score)}"
-            return f"  {best}; {show_dollars(spent())} spent so far"
+            digits = digits_for([history.iterations[event.n].best_before, event.best_score])
+            best = "new best" if event.promoted else "no gain; the best stays"
+            return f"  {best} {show_score(event.best_score, digits)}; {show_dollars(spent())} spent so far"
         case e.IterationFinished() if event.failure:
             return f"  failed: {event.failure}"
         case e.StateChanged() if event.reason and event.state in ("running", "paused", "waiting"):

@@ -16,7 +16,7 @@ from agent_team.journal.lock import is_alive
 from agent_team.machine.git import Repo
 from agent_team.report.curve import Point, point_after
 from agent_team.report.status import Status, status_of
-from agent_team.units import some
+from agent_team.units import digits_for, some
 
 
 @dataclass
@@ -82,6 +82,16 @@ class Run:
         with suppress(EatError):
             return Repo.find(self.record)
         return None
+
+    @property
+    def digits(self) -> int:
+        """Enough to show each promotion."""
+        return digits_for(point.best_score for point in self.curve if point.epoch == self.history.epoch)
+
+    @property
+    def solved(self) -> list[Point]:
+        """The curve without the points at which the best was still "incorrect", which is no place on an axis."""
+        return [point for point in self.curve if self.history.counts(point.best_score)]
 
     @property
     def strategy(self) -> str:

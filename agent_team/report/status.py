@@ -1,14 +1,15 @@
 """Where a run stands, as data and as text."""
 
 import time
+from functools import partial
 from pathlib import Path
 
 from pydantic import BaseModel
 
-from agent_team.journal.events import State, Verified
+from agent_team.journal.events import State
 from agent_team.journal.heldout import read_heldout
 from agent_team.journal.history import History
-from agent_team.units import clip, show_dollars, show_score, some
+from agent_team.units import clip, digits_for, show_dollars, show_gain, show_score, some
 
 _SHOWN_ITERATIONS = 10
 _SHOWN_WARNINGS = 6
@@ -36,6 +37,24 @@ class Gain(BaseModel):
     gain: float
     low: float | None
     high: float | None
+    from_nothing: bool
+    """The baseline is incorrect, so the gain is the size of the best's score."""
+
+    def amount(self, value: float) -> str:
+        return show_gain(value / abs(self.baseline_score)) if self.baseline_score else f"{value:+.4g}"
+
+    def interval(self, digits: int) -> str | None:
+        """Of the gain; after a start from nothing, of the best's score."""
+        if self.low is None or self.high is None:
+            return None
+        if not self.from_nothing:
+            return f"{self.amount(self.low)} to {self.amount(self.high)}"
+        side = 1 if self.best_score * self.gain > 0 else -1
+        return " to ".join(show_score(end, digits) for end in sorted((side * self.low, side * self.high)))
+
+    @property
+    def doubtful(self) -> bool:
+        return not self.from_nothing and self.low is not None and self.low <= 0
 
 
 class HeldOutStatus(BaseModel):
@@ -79,6 +98,11 @@ class Status(BaseModel):
     guidance: list[GuidanceStatus]
     """The members of the run's own ensemble, oldest first."""
 
+    @property
+    def bests(self) -> list[float | None]:
+        promoted = (it.score for it in self.iterations if it.promoted and not it.outdated)
+        return [self.baseline_score, *promoted, self.best_score]
+
 
 def status_of(history: History, *, alive: bool, with_heldout: bool = True) -> Status:
     launch, ledger, last, population = history.launch, history.ledger, history.last, history.population
@@ -89,9 +113,6 @@ def status_of(history: History, *, alive: bool, with_heldout: bool = True) -> St
     for closing in () if alive else ledger.unsettled():  # as the next launch will book them
         ledger.apply(closing)
     iterations = [it for it in history.iterations.values() if it.team or it.finished]
-    verified = (
-        history.verified if history.verified and history.verified.commit == history.best_commit else None
-    )
     heldout = _heldout(history) if with_heldout and history.epoch else None
     return Status(
         state=state,
@@ -111,7 +132,7 @@ def status_of(history: History, *, alive: bool, with_heldout: bool = True) -> St
         baseline_score=history.pinned.baseline_score if history.epoch else None,
         best_score=history.best_score if history.epoch else None,
         best_commit=history.best_commit or None,
-        verified=gain_of(verified) if verified else None,
+        verified=gain_of(history),
         heldout=heldout,
         diagnosis=iterations[-1].team.reflection if iterations and iterations[-1].team else "",
         working=list(history.working) if going else [],
@@ -152,11 +173,11 @@ def _heldout(history: History) -> HeldOutStatus | None:
     warning = None
     if best.score is None:
         warning = f"The held-out eval fails on the best commit: {best.failure}."
-    elif history.has_gain and best.score == 0 and baseline.score != 0:
+    elif history.has_gain and not history.counts(best.score) and baseline.score != 0:
         warning = "The held-out eval parts from the main score: it finds the best commit incorrect."
     elif history.has_gain and baseline.score is not None:
-        main = _relative(history.pinned.baseline_score, history.best_score, history.sign)
-        held = _relative(baseline.score, best.score, history.sign)
+        main = _relative(history.pinned.baseline_score, history.best_score, history)
+        held = _relative(baseline.score, best.score, history)
         if held <= 0 or (baseline.score and history.pinned.baseline_score and held < main / 2):
             warning = (
                 f"The held-out eval parts from the main score: it went from {show_score(baseline.score)} to "
@@ -165,25 +186,32 @@ def _heldout(history: History) -> HeldOutStatus | None:
     return HeldOutStatus(baseline_score=baseline.score, best_score=best.score, warning=warning)
 
 
-def _relative(before: float, after: float, sign: int) -> float:
-    return sign * (after - before) / abs(before) if before else float(after != 0)
+def _relative(before: float, after: float, history: History) -> float:
+    if not history.counts(before):
+        return float(history.counts(after))
+    return history.sign * (after - before) / (abs(before) or 1)
 
 
-def gain_of(verified: Verified) -> Gain:
-    return Gain.model_validate(verified.model_dump() | {"pairs": len(verified.scores)})
+def gain_of(history: History) -> Gain | None:
+    """None until the present best is verified."""
+    if not (verified := history.verified) or verified.commit != history.best_commit:
+        return None
+    more = {"pairs": len(verified.scores), "from_nothing": not history.counts(history.pinned.baseline_score)}
+    return Gain.model_validate(verified.model_dump() | more)
 
 
 def describe_gain(gain: Gain) -> str:
-    def amount(value: float) -> str:
-        return f"{value / abs(gain.baseline_score):+.1%}" if gain.baseline_score else f"{value:+.4g}"
-
+    digits = digits_for([gain.baseline_score, gain.best_score])
+    before, after = show_score(gain.baseline_score, digits), show_score(gain.best_score, digits)
     text = (
-        f"{show_score(gain.baseline_score)} to {show_score(gain.best_score)}, a gain of {amount(gain.gain)}"
+        f"from no valid solution to {after}"
+        if gain.from_nothing
+        else f"{before} to {after}, a gain of {gain.amount(gain.gain)}"
     )
-    if gain.low is None or gain.high is None:
+    if not (interval := gain.interval(digits)):
         return f"{text} ({gain.pairs} fresh pair(s), too few for an interval)"
-    doubt = "; NOT CONFIRMED, as the interval includes no gain" if gain.low <= 0 else ""
-    return f"{text} (95% interval {amount(gain.low)} to {amount(gain.high)}, {gain.pairs} fresh pairs){doubt}"
+    doubt = "; NOT CONFIRMED, as the interval includes no gain" * gain.doubtful
+    return f"{text} (95% interval {interval}, {gain.pairs} fresh pairs){doubt}"
 
 
 def describe(status: Status) -> str:
@@ -193,13 +221,14 @@ def describe(status: Status) -> str:
     remarks = ", API-equivalent" * status.api_equivalent + "; the cap is best-effort" * (status.cap != "hard")
     if status.estimated_usd:
         remarks += f"; {show_dollars(status.estimated_usd)} of it estimated"
+    score = partial(show_score, digits=digits_for(status.bests))
     rows = [
         ("state", f"{status.state}{': ' * bool(status.reason)}{status.reason}{until}"),
         ("iteration", f"{status.iteration} of {status.max_iterations}"),
         ("spent", f"{show_dollars(status.spent_usd)} of {show_dollars(status.budget_usd)}{remarks}"),
     ]
     if status.best_commit:
-        scores = f"{show_score(status.baseline_score)} at the start, {show_score(status.best_score)} at best"
+        scores = f"{score(status.baseline_score)} at the start, {score(status.best_score)} at best"
         better = "higher" if status.direction == "maximize" else "lower"
         rows.append(("score", f"{scores} ({better} is better); eat/best is {status.best_commit[:12]}"))
     if status.verified:
@@ -208,7 +237,7 @@ def describe(status: Status) -> str:
         rows.append(
             (
                 "held-out",
-                f"{show_score(held.baseline_score)} at the start, {show_score(held.best_score)} at best",
+                f"{score(held.baseline_score)} at the start, {score(held.best_score)} at best",
             )
         )
     if status.working:
@@ -227,6 +256,6 @@ def describe(status: Status) -> str:
         result = "promoted" if it.promoted else "no gain" if it.finished else "under way"
         remark = " (earlier eval)" * it.outdated + " (flagged)" * bool(it.flagged)
         lines.append(
-            f"{it.n:>5} {show_score(it.score):>12} {show_dollars(it.cost_usd):>9}  {result:<9} {some(it.roles)}{remark}"
+            f"{it.n:>5} {score(it.score):>12} {show_dollars(it.cost_usd):>9}  {result:<9} {some(it.roles)}{remark}"
         )
     return "\n".join(lines)

@@ -132,6 +132,7 @@ class _Run:
                 work=str(self.work),
                 sockets=str(lab.site.places.sockets),
                 direction=plan.ground.task.config.direction,
+                zero_is_valid=plan.ground.task.config.zero_is_valid,
                 isolated=lab.site.isolated,
                 login=plan.login.name,
                 subscription=plan.login.subscription,

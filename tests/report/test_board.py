@@ -124,3 +124,18 @@ def test_a_follower_waits_for_half_a_line_and_starts_over_with_a_new_run(record)
     journal.rename(record.folder / "archived")
     Record(record.folder, "another").iteration(5, usd=2).iteration(6, usd=2)
     assert [point.best_score for point in run.catch_up().curve] == [1, 5, 6]
+
+
+def test_a_gpu_of_a_cluster_is_shown_with_its_node_and_leaves_room_for_the_action(record):
+    agent = "1/phase1/solo"
+    record.begin("solo").start(agent).says(agent, call("a", "eat eval"))
+    record.add(e.Leased(path=agent, gpus=(0, 1), held=True, node="farm"))
+    assert squeezed(record)[-1].endswith(" farm:0,1 $ eat eval")
+    record.finish(agent).add(e.Proposed(n=1, candidates=[e.Candidate(line="iter_1", commit="c", roles=())]))
+    record.add(e.Leased(path=agent, gpus=(0, 1), held=False, node="farm"))
+    record.add(
+        *(e.Leased(path="1/eval", gpus=(0,), held=True, node=node) for node in ("head", "farm", "yard"))
+    )
+    assert squeezed(record)[-1] == "referee farm:0 head:0 +1 judges iter_1"
+    record.add(e.Leased(path="1/eval", gpus=(7,), held=True, node="g" * 70))
+    assert squeezed(record)[-1] == f"referee …{'g' * 14}:7 +2 judges iter_1"

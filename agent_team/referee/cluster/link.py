@@ -160,4 +160,8 @@ class Link:
             # Ray's own message may take several lines, below those of the traceback.
             said = re.split(r"(?m)^  File .*\n(?:    .*\n)*", read_text(self._log))[-1]
             cause = " ".join(said.split())[-600:] or "it did not answer"
+            if self.address.startswith("ray://"):
+                cause = (
+                    f"{cause.rstrip('.')}. Ray's client often fails so; join the cluster, and use HOST:6379"
+                )
             raise Broken(f"Ray could not connect to the cluster at {self.address}: {cause}")
