@@ -4,6 +4,7 @@ import codecs
 import os
 import shutil
 import stat
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -52,7 +53,7 @@ def link_chain(path: Path, hops: int = 40) -> list[Path]:
 def write_whole(path: Path, text: str) -> None:
     """Replace a file so that a reader, or a crash, never sees half of it."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    draft = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_ident()}.tmp")
     draft.unlink(missing_ok=True)
     draft.write_text(text, encoding="utf-8", errors="replace")
     draft.replace(path)
