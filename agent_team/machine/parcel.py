@@ -16,10 +16,11 @@ _GONE = tarfile.FIFOTYPE  # stands for a deleted file; real pipes don't travel
 def pack(root: Path, paths: Iterable[str], into: IO[bytes], *, whole: bool = False) -> None:
     """Paths that don't exist travel as deletions. `whole` packs what is in folders, and behind absolute links."""
     with tarfile.open(fileobj=into, mode="w|") as archive:
-        waiting = sorted(paths, reverse=True)
+        waiting = sorted((path for path in paths if not (whole and path == ".git")), reverse=True)
         while waiting:
             file, member = root / (path := waiting.pop()), tarfile.TarInfo(path)
             followed = whole and file.is_symlink() and file.readlink().is_absolute() and file.exists()
+            followed = followed and not file.parent.resolve().is_relative_to(file.resolve())  # a circle
             if file.is_symlink() and not followed:
                 member.type, member.linkname = tarfile.SYMTYPE, str(file.readlink())
             elif file.is_file():
@@ -31,7 +32,7 @@ def pack(root: Path, paths: Iterable[str], into: IO[bytes], *, whole: bool = Fal
             elif file.is_dir():
                 member.type = tarfile.DIRTYPE
                 if whole:
-                    waiting += [f"{path}/{child.name}" for child in file.iterdir()]
+                    waiting += [f"{path}/{child.name}" for child in file.iterdir() if child.name != ".git"]
             else:
                 member.type = _GONE
             archive.addfile(member)

@@ -37,6 +37,7 @@ def bed(request, tmp_path_factory):
             ".gitignore": "/eat/heldout\n/eat/log\n",
             "eat/heldout/eval.sh": b'\xef\xbb\xbfecho "SCORE: $(cat eat/heldout/data/answer)"\r\n',
             "eat/heldout/data/answer": "42",
+            "eat/heldout/data/.git/HEAD": "as in a clone of a private repository",
             "tests/expected": "1\n",
         }
         project.create(FILES | files, runner=request.param, eval_env=["LISTED_TOKEN"])

@@ -41,6 +41,16 @@ def test_changes_deletions_links_and_run_bits_arrive(folders):
     assert str((there / "link").readlink()) == "nowhere"
 
 
+def test_a_whole_folder_leaves_gits_own_files_and_follows_no_link_in_a_circle(folders):
+    here, there, _ = folders
+    for folder in (".git", "data/.git"):
+        (here / folder).mkdir(parents=True)
+    (here / "data/answer").touch()
+    (here / "data/up").symlink_to(here)
+    assert sorted(unpack(packed(here, [".git", "data"], whole=True), there)) == ["data/answer", "data/up"]
+    assert (there / "data/up").is_symlink()
+
+
 def test_a_whole_folder_brings_what_it_links_to_elsewhere(folders):
     here, there, outside = folders
     (outside / "data").write_text("bulk")

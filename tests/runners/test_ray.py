@@ -177,6 +177,26 @@ def test_a_fault_of_a_node_is_not_the_candidates(remote, cluster):
 
 
 @pytest.mark.heavy
+def test_a_run_names_the_fault_of_its_last_node_and_goes_on_when_that_is_mended(remote, cluster, door):
+    remote.create({"eat/eval.sh": f"{door.knock()}\n{SUM_EVAL}"}, runner="ray")
+    shutil.rmtree(nodes := cluster.head.state / "nodes", ignore_errors=True)
+    cluster.head.state.mkdir(exist_ok=True)
+    nodes.touch()
+    try:
+        run = remote.start(*SOLO)
+        assert door.next().node == "farm"
+        cluster.farm.kill()
+        wait_for(lambda: any("Node head" in text for text in warnings(remote)), "a warning", 40)
+        assert "Node head cannot be set up for now: [Errno 20] Not a directory" in remote.eat("status")
+    finally:
+        nodes.unlink()
+    for _ in range(3):
+        door.next().let_in()
+    remote.ended(run)
+    assert remote.status()["baseline_score"] == 2
+
+
+@pytest.mark.heavy
 def test_a_run_waits_for_a_cluster_that_is_restarted(remote, cluster, door):
     remote.create({"eat/eval.sh": f"{door.knock()}\n{SUM_EVAL}"}, runner="ray")
     run = remote.start(*SOLO)

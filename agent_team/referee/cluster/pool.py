@@ -1,6 +1,7 @@
 """The nodes of a cluster as the harness knows them: which are alive, set up, busy or of no use."""
 
 import asyncio
+import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection
@@ -14,7 +15,7 @@ from agent_team.machine.files import write_whole
 from agent_team.referee.cluster.link import Link, release
 from agent_team.referee.cluster.nodes import Node, choose_gpu_type
 from agent_team.referee.cluster.supply import Supply, brief
-from agent_team.referee.cluster.wire import Broken, Peer
+from agent_team.referee.cluster.wire import Broken, Fault, Peer
 from agent_team.referee.runner import Build, Need
 from agent_team.task.site import Site
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 _SHUNNED_SECONDS = 60  # Ray goes on listing a dead node until its health checks have failed
 _MOST_FAILED_STARTS = 5
 _CLOSING_SECONDS = 10
+_TEMPORARY = re.compile(r"(?<=/)work-\w{8}\b")  # would make each attempt's warning a new one
 
 
 @dataclass(eq=False)
@@ -196,6 +198,10 @@ class Pool:
         ):
             self._unfit[node] = self.journal.redact(str(error)).rstrip(".")
             self.journal.warn(f"Node {node.name} is left out: {self._unfit[node]}.")
+        elif isinstance(error, Fault):  # it is tried again, and may be all that the run is waiting for
+            self.journal.warn(
+                f"Node {node.name} cannot be set up for now: {_TEMPORARY.sub('work-*', str(error))}."
+            )
 
     def _logger(self, node: Node) -> Callable[[str], None]:
         file = self.site.places.record / "nodes" / f"{node.name.replace('/', '_')}.setup.txt"
