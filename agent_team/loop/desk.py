@@ -17,7 +17,7 @@ from agent_team.referee.cluster.runner import ClusterRunner, Errand
 from agent_team.referee.local import LocalRunner
 from agent_team.referee.runner import Build
 from agent_team.referee.station import Station, Waiting
-from agent_team.units import show_score, some
+from agent_team.units import digits_for, show_score, some
 
 Send = Callable[[Message], None]
 
@@ -83,10 +83,11 @@ class Desk:
             collected.left_out
         )
         better = "higher" if history.sign > 0 else "lower"
-        remarks.append(
-            f"One advisory run. The best so far is {show_score(history.best_score)}; {better} is better."
-        )
-        send({"output": result.output, "score": result.score, "failure": result.failure, "remarks": remarks})
+        best = show_score(history.best_score, digits_for([history.best_score, result.score]))
+        remarks.append(f"One advisory run. The best so far is {best}; {better} is better.")
+        # The eval has secrets that the agent may lack, and a `set -x` is enough to print them.
+        output, failure = map(context.journal.redact, (result.output, result.failure))
+        send({"output": output, "score": result.score, "failure": failure, "remarks": remarks})
 
     async def _lend(self, runner: LocalRunner, count: int, send: Send) -> None:
         bench = runner.bench(self._lab.need(self._context.path, self._gpus, count, self._waiting(send)))

@@ -136,3 +136,14 @@ def test_a_stored_run_of_the_first_format_is_exported(tmp_path):
         json.loads("".join(atif.as_one_document(run)))["final_metrics"]["total_cost_usd"]
         == status["spent_usd"]
     )
+
+
+@pytest.mark.heavy
+def test_an_agents_eval_tells_its_score_from_the_best_and_keeps_the_evals_secret(project):
+    project.env["CLOUD_TOKEN"] = "a-secret-for-paid-evals"
+    files = {"eat/eval.sh": f'echo "using $CLOUD_TOKEN"\n{ECHO["eat/eval.sh"]}', "src/a.txt": "2.635862\n"}
+    project.create(files, eval_env=["CLOUD_TOKEN"], eval_cost=0.01)
+    project.plays(solo("echo 2.635861 > src/a.txt; eat eval")).solo()
+    heard = project.heard("solo_optimizer")
+    assert "The best so far is 2.635862;" in heard and "SCORE: 2.635861" in heard
+    assert "using " in heard and project.env["CLOUD_TOKEN"] not in heard
