@@ -10,6 +10,7 @@ import shutil
 import stat
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from itertools import accumulate
 from pathlib import Path, PurePosixPath
 
 from agent_team.errors import EatError
@@ -138,7 +139,7 @@ class Checkout:
         for path in listing:
             folder, _, name = path.rpartition("/")
             files.setdefault(folder, set()).add(name)
-        folders = {str(up) for folder in files for up in _and_parents(folder)}
+        folders = {up for folder in files for up in accumulate(folder.split("/"), "{}/{}".format)}
         submodules = self._submodules()
         waiting = [""]
         while waiting:
@@ -228,10 +229,6 @@ def _is_blob(file: Path, mode: str, sha: str) -> bool:
             data = b"blob %d\0%s" % (about.st_size, file.read_bytes())
             return hashlib.new("sha1" if len(sha) == 40 else "sha256", data).hexdigest() == sha
     return False
-
-
-def _and_parents(folder: str) -> list[PurePosixPath]:
-    return [PurePosixPath(folder), *PurePosixPath(folder).parents]
 
 
 class Slots:

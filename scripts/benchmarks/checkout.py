@@ -1,8 +1,9 @@
 """A role's reused checkout of a large repository, against a fresh worktree."""
 
+import os
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from agent_team.machine.checkout import Checkout
@@ -31,11 +32,14 @@ def measure(folder: Path) -> Iterator[Figure]:
         (checkout.root / edited).write_text("VALUE = None\n")
         (checkout.root / "part_1/litter.txt").touch()
         commit = repo.commit(checkout.snapshot([edited]), "Edit", commit)
-        began = time.perf_counter()
-        run_git(root, "worktree", "add", "--quiet", "--detach", str(folder / f"fresh-{n}"), commit)
-        between = time.perf_counter()
-        checkout.reset(commit)
-        fresh.append(between - began)
-        ours.append(time.perf_counter() - between)
+        fresh.append(_timed(run_git, root, "worktree", "add", "--detach", str(folder / f"fresh-{n}"), commit))
+        ours.append(_timed(checkout.reset, commit))
     what = "a role's checkout of 50,000 files, against `git worktree add`"
     yield ratio(what, statistics.median(ours), statistics.median(fresh), 0.25)
+
+
+def _timed(step: Callable[..., object], *arguments: object) -> float:
+    os.sync()  # so that neither pays for writing out the other's files
+    began = time.perf_counter()
+    step(*arguments)
+    return time.perf_counter() - began

@@ -10,24 +10,33 @@ from agent_team.rehearsal.server import Request
 from benchmarks.stage import EAT, Figure, Stage, busy_team, ratio, staged
 
 _ITERATIONS = 10
-_ROUNDS = 3
 
 
 def measure(folder: Path) -> Iterator[Figure]:
-    ours, bare = [], []
-    for n in range(_ROUNDS):
-        with staged(folder / f"eat-{n}", busy_team) as run, staged(folder / f"bare-{n}", busy_team) as plain:
-            ours.append(run.timed(*EAT, "run", f"--iterations={_ITERATIONS}", "--budget=1000"))
-            bare.append(
-                plain.timed(sys.executable, Path(__file__).with_name("bare.py"), run.record, *_evals(run))
-            )
-            if len(run.server.exchanges) != len(plain.server.exchanges):
-                sys.exit("The bare script did not make the same requests as the run.")
-    what = "10 iterations of 3 roles, against a bare script"
-    yield ratio(what, statistics.median(ours), statistics.median(bare), 1.25)
-    openings = [_opening(request) for request, _ in run.server.exchanges if request.who != "supervisor"]
+    for eval_seconds, rounds, words in ((0, 3, "an instant eval"), (1, 1, "an eval of 1 s")):
+        pairs = [_pair(folder / f"{eval_seconds}-{n}", eval_seconds) for n in range(rounds)]
+        ours, bare = (statistics.median(pair[side] for pair in pairs) for side in (0, 1))
+        yield ratio(f"10 iterations of 3 roles with {words}, against a bare script", ours, bare, 1.25)
+    openings = pairs[-1][2]
     shown = f"{len(openings)} requests, {len(openings[0]):,} characters"
     yield Figure("different openings of role prompts", shown, len(set(openings)), 1, "")
+
+
+def _pair(folder: Path, eval_seconds: float) -> tuple[float, float, list[str]]:
+    """The seconds of a run and of the bare script, and how each request of the run's roles opened."""
+    with (
+        staged(folder / "eat", busy_team, eval_seconds) as run,
+        staged(folder / "bare", busy_team, eval_seconds) as plain,
+    ):
+        ours = run.timed(*EAT, "run", f"--iterations={_ITERATIONS}", "--budget=1000")
+        bare = plain.timed(sys.executable, Path(__file__).with_name("bare.py"), run.record, *_evals(run))
+    if len(run.server.exchanges) != len(plain.server.exchanges):
+        sys.exit("The bare script did not make the same requests as the run.")
+    return (
+        ours,
+        bare,
+        [_opening(request) for request, _ in run.server.exchanges if request.who != "supervisor"],
+    )
 
 
 def _evals(run: Stage) -> list[int]:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from agent_team.machine.files import write_whole
+from agent_team.machine.files import append, write_whole
 from agent_team.machine.git import run_git
 from agent_team.rehearsal.server import (
     Json,
@@ -82,10 +82,12 @@ class Stage:
 
 
 @contextmanager
-def staged(folder: Path, script: Script) -> Iterator[Stage]:
+def staged(folder: Path, script: Script, eval_seconds: float = 0) -> Iterator[Stage]:
     root = folder / "task"
     for name, text in _TASK.items():
         write_whole(root / name, text)
+    if eval_seconds:
+        append(root / "eat/eval.sh", f"sleep {eval_seconds}\n")
     commit_all(root)
     with scripted_server(script) as server:
         env = rehearsal_environment(folder / "home", server.url) | {

@@ -15,7 +15,7 @@ def reference(tmp_path_factory):
     return crashes.uninterrupted(tmp_path_factory.mktemp("uninterrupted"))
 
 
-@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("seed", [1, pytest.param(2, marks=pytest.mark.heavy)])
 def test_a_run_killed_at_random_points_ends_like_an_uninterrupted_one(tmp_path, reference, seed):
     assert len(crashes.crash_and_resume(tmp_path, seed, 3, *reference)) >= 1
 

@@ -23,7 +23,7 @@ def from_a_git_url(user, source):
 
 
 @pytest.mark.alone
-@pytest.mark.parametrize("package", [from_a_wheel, from_a_git_url])
+@pytest.mark.parametrize("package", [from_a_wheel, pytest.param(from_a_git_url, marks=pytest.mark.heavy)])
 def test_the_installed_package_runs_the_demo_and_has_its_home(user, source, package):
     tools = user.folder / "home/my data"
     places = {"UV_TOOL_DIR": str(tools), "UV_TOOL_BIN_DIR": str(tools / "bin")}
