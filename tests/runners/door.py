@@ -29,11 +29,13 @@ class Door:
     def __enter__(self):
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._listener.settimeout(200)
+        self._connections = []  # one that was dropped would close, and so let its caller in
         self._address = f"/dev/tcp/127.0.0.1/{self._listener.getsockname()[1]}"
         return self
 
     def __exit__(self, *_):
-        self._listener.close()
+        for connection in (self._listener, *self._connections):
+            connection.close()
 
     def knock(self, words="", meanwhile=":"):
         """The shell command. It says its node and these words."""
@@ -44,5 +46,6 @@ class Door:
 
     def next(self):
         connection, _ = self._listener.accept()
+        self._connections.append(connection)
         with connection.makefile() as lines:
             return Caller(lines.readline().split(), connection)

@@ -201,6 +201,7 @@ def test_a_run_waits_for_a_cluster_that_is_restarted(remote, cluster, door):
     remote.create({"eat/eval.sh": f"{door.knock()}\n{SUM_EVAL}"}, runner="ray")
     run = remote.start(*SOLO)
     door.next()
+    assert not door.has_caller(within=3), "the eval went on, though nobody let it in"
     for node in cluster.nodes:
         node.kill()
     wait_for(lambda: any("Ray cluster" in "".join(e["behind"]) for e in remote.events("queued")), seconds=200)
