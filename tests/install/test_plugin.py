@@ -106,7 +106,7 @@ def test_the_example_judge_scores_honest_work_and_no_forgery(project):
 # The check and the measurements after a gentle stop are the slow parts, so each install takes one of them.
 @pytest.mark.parametrize(
     ("install", "has_tests", "stop_flag"),
-    [(from_the_marketplace, True, " --now"), (as_a_clone, False, "")],
+    [(from_the_marketplace, True, " --now"), pytest.param(as_a_clone, False, "", marks=pytest.mark.heavy)],
     ids=["marketplace", "clone"],
 )
 def test_the_skill_leads_from_a_request_to_a_faster_program(user, source, install, has_tests, stop_flag):
