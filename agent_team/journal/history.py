@@ -8,6 +8,11 @@ from agent_team.journal.ledger import Ledger
 from agent_team.journal.progress import Iteration, Progress
 
 
+def is_score(score: float | None, *, zero_is_valid: bool) -> bool:
+    """Whether this is a score, and not the eval's way of saying "incorrect"."""
+    return score is not None and (score != 0 or zero_is_valid)
+
+
 class History(Progress):
     """The run's own loop, and all that its loops share."""
 
@@ -51,8 +56,7 @@ class History(Progress):
         return bool(self.epoch) and (self.pinned.has_gain or self.best_commit != self.pinned.best_commit)
 
     def counts(self, score: float | None) -> bool:
-        """Whether this is a score, and not the eval's way of saying "incorrect"."""
-        return score is not None and (score != 0 or self.launch.zero_is_valid)
+        return is_score(score, zero_is_valid=self.launch.zero_is_valid)
 
     def loop(self, path: str) -> Progress:
         return self.loops[path] if path else self

@@ -11,7 +11,6 @@ from agent_team.referee.boundary import pinned_tree, with_users_edits
 from agent_team.referee.branch import run_ref, sync_best
 from agent_team.referee.noise import Pair
 from agent_team.referee.pairs import MOST_LAPSES, rule_for, run_pair
-from agent_team.referee.runner import Measurement
 from agent_team.referee.station import Lab, Station, measure_once
 from agent_team.units import show_score, some
 
@@ -57,8 +56,8 @@ async def pin_task(lab: Lab, source: str, budget: Share) -> None:
                 f"Under the updated task the earlier best ({history.best_commit[:12]}) fails or is worse "
                 "than the baseline, so the run goes on from the baseline."
             )
-    if repo.tree(head) == repo.tree(best) or not _is_valid(
-        lab, await measure_once(lab, head, PATH, (budget,))
+    if repo.tree(head) == repo.tree(best) or not lab.counts(
+        (await measure_once(lab, head, PATH, (budget,))).score
     ):
         head = best
     repo.set_ref(run_ref(history, "best"), best)
@@ -116,7 +115,7 @@ async def _standing(
     ):
         while not (decision := rule(pairs)):
             new, old = await run_pair(station, ours, theirs, pairs)
-            if not new.unmeasured and not _is_valid(lab, new):
+            if not new.unmeasured and not lab.counts(new.score):
                 if (lapses := lapses + 1) > MOST_LAPSES:
                     return None
                 continue
@@ -124,10 +123,6 @@ async def _standing(
                 raise Unmeasurable("The updated task", new if new.score is None else old)
             pairs.append(Pair(candidate=config.sign * old.score, best=config.sign * new.score))
     return None if decision.better else (config.sign * statistics.median(p.best for p in pairs), calibration)
-
-
-def _is_valid(lab: Lab, result: Measurement) -> bool:
-    return result.score is not None and lab.counts(result.score)
 
 
 def _users_own_edits(lab: Lab, source: str) -> list[str]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from agent_team.agents.gateway import Gateway
 from agent_team.agents.metering import Gate, Meter
 from agent_team.journal.events import Calibration, Charged, Leased, Queued
+from agent_team.journal.history import is_score
 from agent_team.journal.journal import Journal
 from agent_team.journal.ledger import Share
 from agent_team.machine.gpus import Gpu
@@ -53,9 +54,8 @@ class Lab:
     def has_heldout(self) -> bool:
         return (self.site.repo.root / self.site.task.heldout / "eval.sh").is_file()
 
-    def counts(self, score: float) -> bool:
-        """Whether this is a score, and not the eval's way of saying "incorrect"."""
-        return score != 0 or self.site.task.config.zero_is_valid
+    def counts(self, score: float | None) -> bool:
+        return is_score(score, zero_is_valid=self.site.task.config.zero_is_valid)
 
     def need(
         self, path: str, among: Sequence[Gpu], count: int, waiting: Waiting, *, timed: bool = True

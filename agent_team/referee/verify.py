@@ -37,7 +37,7 @@ async def verify(lab: Lab, budget: Share, more: int | None = None, *, top_up: bo
     ):
         while not enough():
             new, old = await run_pair(station, best, baseline, fresh)
-            best_ran = new.score is not None and lab.counts(new.score)
+            best_ran = lab.counts(new.score)
             # A baseline that was incorrect for once would pass for a huge gain or loss.
             baseline_ran = old.score is not None and (from_nothing or lab.counts(old.score))
             if not (best_ran and baseline_ran):

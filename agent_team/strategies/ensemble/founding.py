@@ -98,7 +98,7 @@ async def _admit(context: Context, commit: str, origin: str) -> None:
     if tree in context.loop.population.current:
         return
     result = await measure_once(lab, commit, f"{context.path}/eval", context.shares[:-1])
-    score = result.score if result.score is not None and lab.counts(result.score) else None
+    score = result.score if lab.counts(result.score) else None
     name = next(new_solver_ids(context.history))
     log = f"iter_{context.path}/evals/{name}.txt"
     write_whole(context.site.places.record / log, context.journal.redact(result.output))
