@@ -58,6 +58,10 @@ class Referee:
     def max_pairs(self) -> int:
         return most_pairs(self._config, self._history.calibration, self.budget.usd)
 
+    @property
+    def _run_usd(self) -> float:
+        return max(self._history.calibration.usd, self._config.eval_cost)
+
     def noise_text(self) -> str:
         return describe_noise(self._history.calibration, self.max_pairs)
 
@@ -67,7 +71,7 @@ class Referee:
         runs = candidates + 2 + 2 * pairs
         if self.loop.path:  # it verifies nothing
             runs = candidates + 2 * self.max_pairs * (not self.lab.exact)
-        return min(runs * max(self._history.calibration.usd, self._config.eval_cost), self.budget.usd / 2)
+        return min(runs * self._run_usd, self.budget.usd / 2)
 
     async def judge(self, n: int, candidates: Sequence[Candidate]) -> None:
         """Give each new tree a verdict, then move the two pointers."""
@@ -127,7 +131,7 @@ class Referee:
         async with AsyncExitStack() as stack:
             best: Build | None = None
             # The order of the verdicts stays the same. Contests that a winner makes needless must be free.
-            free = not (self._history.calibration.usd or self._config.eval_cost)
+            free = not self._run_usd
             contested = not (from_nothing or self._no_contest() or self.lab.exact or _winner(iteration))
             width = self.lab.runner.width
             early = valid[:width] if width > 1 and free and contested else []
@@ -167,9 +171,7 @@ class Referee:
             return ""
         if len(self._history.calibration.scores) < 2:  # the run starts from nothing
             return "the noise is not known yet"
-        usd = (
-            2 * min(self.max_pairs, FEWEST_PAIRS) * max(self._history.calibration.usd, self._config.eval_cost)
-        )
+        usd = 2 * min(self.max_pairs, FEWEST_PAIRS) * self._run_usd
         return "its share can't pay for more" if usd > self._history.ledger.left(self._shares) else ""
 
     def _groups(self, entries: list[_Entry]) -> list[list[_Entry]]:
