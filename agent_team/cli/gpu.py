@@ -57,13 +57,14 @@ def _repo_with_cluster() -> "Repo | None":
     """The repository around here, if its task is measured on a cluster. `eat gpu` also works with neither."""
     from agent_team.machine.files import read_text
     from agent_team.task.config import parse_config
+    from agent_team.task.task import config_paths
 
     try:
         repo = find_repo()
         folder, _ = find_task(repo)
     except EatError:
         return None
-    for name in (f"{folder}/config.yaml", f"{folder}/config.yml"):
+    for name in config_paths(folder):
         if "runner" in (text := read_text(repo.root / name)):
             return repo if parse_config(text, name).runner == "ray" else None
     return None

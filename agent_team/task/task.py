@@ -139,8 +139,13 @@ def _read(repo: Repo, commit: str, path: str, hops: int = 0) -> bytes:
     return _read(repo, commit, target, hops + 1)
 
 
+def config_paths(folder: str) -> tuple[str, str]:
+    """Where a task's settings may be. The first wins."""
+    return f"{folder}/config.yaml", f"{folder}/config.yml"
+
+
 def _read_config(repo: Repo, commit: str, files: Mapping[str, Entry], folder: str) -> Config:
-    for path in (f"{folder}/config.yaml", f"{folder}/config.yml"):
+    for path in config_paths(folder):
         if path in files:
             return parse_config(clean_text(_read(repo, commit, path)), path)
     return Config()

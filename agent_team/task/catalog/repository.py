@@ -21,7 +21,7 @@ from agent_team.task.catalog.sources import DATASET
 from agent_team.task.config import parse_config
 from agent_team.task.paths import is_cache
 from agent_team.task.scaffold.project import within
-from agent_team.task.task import DEFAULT_LINKS, FOLDER, load_task
+from agent_team.task.task import DEFAULT_LINKS, FOLDER, config_paths, load_task
 from agent_team.units import some
 
 _WORKSPACE = "environment/workspace"
@@ -177,7 +177,7 @@ def _differ(one: Path, other: Path) -> bool:
 
 
 def _config_name(target: Path) -> str:
-    choices = [f"{FOLDER}/config.yaml", f"{FOLDER}/config.yml"]
+    choices = config_paths(FOLDER)
     return next((name for name in choices if (target / name).exists()), choices[0])
 
 
