@@ -29,9 +29,8 @@ from agent_team.task.site import Site
 # Set by a Codex session that launches EAT, or a login that would get past the gateway.
 _NOT_INHERITED = re.compile(r"CODEX_(?!CA_CERTIFICATE|REFRESH_TOKEN_URL)")
 _TOKEN = "EAT_CODEX_TOKEN"
-_MOST_PRINTED = (
-    64 * 2**20
-)  # Codex tells of a command's first 10,000 pieces of output only, of up to 8 KiB each
+# Codex tells of a command's first 10,000 pieces of output only, of up to 8 KiB each.
+_MOST_PRINTED = 64 * 2**20
 
 
 class Codex:

@@ -47,9 +47,8 @@ async def run_inner(role: RoleWorker, context: Context, strategy: Strategy) -> R
         seconds=sum(iteration.seconds_worked for iteration in loop.iterations.values()),
     )
     commit = _outcome(loop)
-    start = repinned(
-        repo, context.history, context.start, context.site.task.rules
-    )  # a task update is not its doing
+    # A task update is not its doing.
+    start = repinned(repo, context.history, context.start, context.site.task.rules)
     changed = tuple(change.path for change in repo.changes(start, commit))
     result = RoleResult(
         path=context.path,

@@ -39,9 +39,8 @@ def race_results(context: Context, drawn: RaceDrawn) -> RaceRated:
 def _had_its_chance(context: Context, result: RoleResult) -> bool:
     """A crash of the agent program, an outage or a stop is not the guidance's doing."""
     worked = result.reply.ending == "done" or result.changed or context.history.ledger.spent(result.path)
-    if inner := context.history.loops.get(
-        result.path
-    ):  # a supervisor's turn is paid for, but has no guidance
+    # A supervisor's turn is paid for, but has no guidance.
+    if inner := context.history.loops.get(result.path):
         steps = (step for iteration in inner.iterations.values() for step in iteration.results.values())
         worked = any(_had_its_chance(context, step) for step in steps)
     return bool(worked) and result.reply.ending not in ("crashed", "stopped")
