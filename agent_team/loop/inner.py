@@ -12,6 +12,7 @@ from agent_team.loop.protocols import Context, Strategy
 from agent_team.loop.role import RoleWorker
 from agent_team.loop.role_result import MAX_PATHS
 from agent_team.loop.session import Halt
+from agent_team.machine.disk import is_disk_full
 from agent_team.machine.files import write_whole
 from agent_team.prompts import render
 from agent_team.referee.boundary import repinned
@@ -74,6 +75,8 @@ async def _iterate(role: RoleWorker, context: Context, strategy: Strategy) -> tu
     except Halt:
         raise
     except EatError as error:
+        if is_disk_full(error):  # the run waits for room, and then this loop goes on
+            raise
         return "crashed", str(error)
     return _ENDINGS.get(reason, ("done", ""))
 

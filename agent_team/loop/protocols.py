@@ -1,6 +1,5 @@
 """Workers propose commits, and a strategy chooses the next worker."""
 
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
@@ -148,8 +147,7 @@ class Context:
 
     async def on_disk(self, action: Callable[[], T]) -> T:
         """Run blocking git or file work off the event loop. A full disk is waited out, so it may run again."""
-        places = self.workspace.places
-        folders = (places.work, places.record, self.repo.common_dir, Path(tempfile.gettempdir()))
+        folders = self.workspace.written_folders
         return await when_there_is_room(action, folders, lambda why: self.engine.control.waiting(why, None))
 
     def announce(self, *roles: str) -> None:

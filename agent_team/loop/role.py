@@ -12,6 +12,7 @@ from agent_team.loop.protocols import Context, Work
 from agent_team.loop.role_prompts import role_prompt, role_rules
 from agent_team.loop.role_result import save_result
 from agent_team.loop.session import Halt, Session, open_session
+from agent_team.machine.disk import is_disk_full
 from agent_team.machine.files import write_whole
 from agent_team.machine.git.checkout import Checkout
 from agent_team.machine.gpu.devices import Gpu
@@ -103,6 +104,8 @@ class RoleWorker:
         except Halt:
             raise
         except (EatError, OSError) as error:
+            if is_disk_full(error):  # the run waits for room, and then the role goes on
+                raise
             if context.path not in context.history.reported:
                 report(Reply(ending="crashed", detail=str(error)))
 

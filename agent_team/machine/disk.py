@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 _LITTLE_ROOM = 2**20
 _SIGNS = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT), "Out of diskspace", "No usable temporary")
-WAITING_FOR_ROOM = "a disk is full, so finished work cannot be saved yet; the run goes on when there is room"
+WAITING_FOR_ROOM = "a disk is full; the run goes on when there is room"
 
 
 def is_disk_full(error: BaseException, folders: Iterable[Path] = ()) -> bool:

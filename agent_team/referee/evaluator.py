@@ -106,6 +106,11 @@ class Evaluator:
         build = Build(commit, path, kind, heldout, corrupt)
         try:
             await self.runner.admit(build)
+            if build.failure and build.failure.unmeasured:  # as on a full disk, which also pauses the run
+                await self.runner.discard(build)
+                await self.gate.passed()
+                build = Build(commit, path, kind, heldout, corrupt)
+                await self.runner.admit(build)
             yield build
         finally:
             await self.runner.discard(build)

@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, closing, nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,7 @@ from agent_team.referee.verify import verify
 from agent_team.run.backup import keep_record
 from agent_team.run.engine import build_engine
 from agent_team.run.folders import archive, tidy, work_folder
+from agent_team.run.full_disk import outlasting_full_disk
 from agent_team.run.operator import OPERATOR_SOCKET, publish_address
 from agent_team.run.plan import Plan
 from agent_team.run.preflight import open_evaluator
@@ -212,9 +214,13 @@ class _Run:
             await pin_task(evaluator, preflight.commit, self._budget)
             self._looping = True
             self._observer.on_ready()
-            reason = await run_loop(engine, self._plan.strategy)
+            disks = evaluator.workspace.written_folders
+            loop = partial(run_loop, engine, self._plan.strategy)
+            reason = await outlasting_full_disk(loop, disks, self._control)
             await asyncio.to_thread(engine.memory.scrub_artifacts, self._history.launch.at)
-            await self._referee.conclude(heldout_again=self._history.finished > self._finished_before)
+            went_on = self._history.finished > self._finished_before
+            conclude = partial(self._referee.conclude, heldout_again=went_on)
+            await outlasting_full_disk(conclude, disks, self._control)
             return reason
         finally:
             watching.cancel()

@@ -12,7 +12,7 @@ from agent_team.errors import EatError
 from agent_team.journal.events import Calibration
 from agent_team.journal.journal import Journal
 from agent_team.machine.archive import unpack
-from agent_team.machine.disk import has_no_room
+from agent_team.machine.disk import has_no_room, is_disk_full
 from agent_team.machine.files import clean_bytes, remove, small_file_hash
 from agent_team.machine.git.checkout import Checkout
 from agent_team.machine.gpu.devices import LEASED, Gpu, showing_only
@@ -118,7 +118,7 @@ class LocalRunner:
         try:
             env = await workspace.environment(checkout, build.path, "eval")
         except EatError as error:
-            build.failure = Measurement(failure=str(error))
+            build.failure = Measurement(failure=str(error), unmeasured=is_disk_full(error, [checkout.root]))
             return
         # A score must depend on the commit alone, so the record and the memory that an eval gets are empty.
         (memory := checkout.scratch / "record/memory").mkdir(parents=True)

@@ -157,6 +157,12 @@ class Workspace:
         self._writing_tools = threading.Lock()
         self._write_tool("eat", [*EAT])
 
+    @property
+    def written_folders(self) -> list[Path]:
+        """One on each disk that a run writes to."""
+        places = self.places
+        return [places.work, places.record, places.sockets, self.repo.common_dir, Path(tempfile.gettempdir())]
+
     def tool(self, name: str, argv: Sequence[str]) -> Path:
         """An executable file that runs `argv` with its own arguments added."""
         with self._writing_tools:  # agents start in threads, side by side

@@ -1,6 +1,7 @@
 """The strategy in which a supervisor reads the evidence and designs the next team."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 from agent_team.errors import EatError
 from agent_team.journal.events import Ending, Reply, TeamChosen
@@ -86,7 +87,9 @@ class Supervisor(Strategy):
             write_whole(context.folder / "prompt.md", redact(f"{spec.rules}\n\n{prompt}\n"))
             for _ in range(1 + MAX_CORRECTIONS):
                 reply = await session.ask(prompt)
-                append(context.folder / "report.md", redact(f"{reply.text}\n\n"))
+                await context.on_disk(
+                    partial(append, context.folder / "report.md", redact(f"{reply.text}\n\n"))
+                )
                 self._check_adopted(context, spec.resume)
                 if reply.ending == "stopped":
                     return None
