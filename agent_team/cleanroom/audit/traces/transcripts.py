@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from agent_team.agents.transcript import UNSEEN, Entry
-from agent_team.machine.files import clean_text
 
 _OPENING = '{"kind": "'
 # How long a call that never got its result is taken to have run.
@@ -34,7 +33,7 @@ def read_calls(file: Path) -> Reading:
     try:
         if not file.is_file():  # reading a pipe would never end
             return Reading(faults=["is missing"])
-        lines = clean_text(file.read_bytes()).split("\n")
+        lines = file.read_text(encoding="utf-8-sig", errors="replace").split("\n")
     except OSError as error:
         return Reading(faults=[f"can't be read: {error.strerror}"])
     calls: dict[str, Call] = {}
