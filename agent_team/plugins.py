@@ -1,8 +1,10 @@
 """Finding strategies, agents and runners by name. The built-in ones register as any other package's do."""
 
+import sys
+import traceback
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from agent_team.errors import UsageError
 
@@ -34,3 +36,32 @@ def load_plugin(group: Group, name: str) -> Any:
         return entry.load()
     except Exception as error:
         raise UsageError(f"The {noun} {name!r} ({entry.value}) cannot be loaded: {error!r}") from error
+
+
+def whose_bug(error: BaseException) -> str:
+    """Who is to blame for an unexpected exception: EAT, a plug-in from another package, or either."""
+    plugins = _imported_from_other_packages()
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    # The innermost frame that is not a library's decides.
+    for frame in reversed(frames):
+        package = _package_of(frame.f_globals.get("__name__", ""))
+        if package in plugins:
+            return f"The plug-in {plugins[package]}"
+        if package == __package__:
+            break
+    # EAT's own code also fails when a plug-in hands it a wrong value.
+    return " or the plug-in ".join(["EAT", *plugins.values()])
+
+
+def _imported_from_other_packages() -> dict[str, str]:
+    """The name under which each plug-in was installed, by its top-level module."""
+    entries = [entry for group in get_args(Group) for entry in _installed(group)]
+    return {
+        _package_of(entry.module): entry.dist.name if entry.dist else entry.module
+        for entry in entries
+        if entry.module in sys.modules and _package_of(entry.module) != __package__
+    }
+
+
+def _package_of(module: str) -> str:
+    return module.partition(".")[0]

@@ -27,6 +27,7 @@ from agent_team.machine.clock import Clock
 from agent_team.machine.files import remove, write_whole
 from agent_team.machine.process.commands import Processes
 from agent_team.machine.sockets import Message, serving
+from agent_team.plugins import whose_bug
 from agent_team.referee.branch import restore_branch
 from agent_team.referee.evaluator import Evaluator
 from agent_team.referee.pinning import pin_task
@@ -191,7 +192,7 @@ class _Run:
             )
             run = self._history.run
             reason = (
-                f"EAT has a bug: {error!r}. {run.record_path}/crash.txt has the details, "
+                f"{whose_bug(error)} has a bug: {error!r}. {run.record_path}/crash.txt has the details, "
                 f"and `{run.command('resume')}` goes on."
             )
             return e.StateChanged(state="failed", reason=reason)
