@@ -12,7 +12,7 @@ from agent_team.machine.room import this_room
 from agent_team.plugins import load_plugin
 from agent_team.runners.protocol import Runner
 from agent_team.task.config import Config
-from agent_team.task.config.runner import DEFAULT_RUNNER, checked_hosts
+from agent_team.task.config.runner import checked_hosts
 from agent_team.task.task import Task
 from agent_team.workspace.workspace import Workspace
 
@@ -51,7 +51,7 @@ RunnerPlugin = Callable[[RunnerRequest], RunnerPlan]
 
 def plan_runner(request: RunnerRequest) -> RunnerPlan:
     """Check the task's runner, before any money is spent."""
-    _refuse_unused_settings(request.config)
+    request.config.require_runner()
     plugin: RunnerPlugin = load_plugin("eat.runners", request.config.runner)
     plan = plugin(request)
     if plan.remote and this_room():
@@ -61,33 +61,13 @@ def plan_runner(request: RunnerRequest) -> RunnerPlan:
     return plan
 
 
-def _refuse_unused_settings(config: Config) -> None:
-    """Or a whole run would be measured on other machines than the user has named."""
-    if config.runner == "ray" and config.hosts:
-        raise UsageError(
-            "`runner: ray` uses the cluster's nodes, and no SSH host. Leave out `hosts` and --host, "
-            "or set `runner: ssh`. `--host ''` withdraws the hosts that a run has recorded."
-        )
-    if "runner" not in config.model_fields_set and (config.slurm or config.hosts):
-        key, runner = ("slurm", "slurm") if config.slurm else ("hosts", "ssh")
-        raise UsageError(
-            f"config.yaml sets `{key}` but no `runner`. Add `runner: {runner}`, "
-            "or `runner: local` to measure on this machine."
-        )
-
-
 def with_hosts(task: Task, listed: str | None) -> Task:
-    """The task as `--host` changes it. One that would run here then runs over SSH."""
+    """The task as `--host` changes it."""
     try:
         hosts = checked_hosts(tuple((listed or "").replace(",", " ").split()))
     except ValueError as error:
         raise UsageError(f"--host: {error}.") from None
-    if not hosts:
-        return task
-    if task.config.slurm:  # without `runner: slurm`, the evals would run on the login host
-        _refuse_unused_settings(task.config)
-    runner = "ssh" if task.config.runner == DEFAULT_RUNNER else task.config.runner
-    return replace(task, config=task.config.model_copy(update={"hosts": hosts, "runner": runner}))
+    return replace(task, config=task.config.on_hosts(hosts)) if hosts else task
 
 
 def check_links(repo: Repo, task: Task) -> None:

@@ -1,8 +1,10 @@
 """What a strategy is built from. A plug-in under `eat.strategies` is any callable that takes it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from agent_team.errors import UsageError
 from agent_team.journal.events import RoleResult
 from agent_team.journal.history import History
 from agent_team.loop.inner import run_inner
@@ -64,3 +66,13 @@ class StrategySetup:
             supervisor_session=None,
         )
         return await run_inner(role, context, inner.build(role.agent))
+
+
+def role_descriptions(strategies: Iterable[str]) -> dict[str, str]:
+    """What each strategy says, in its attribute `as_role`, that it does in a role's place."""
+    descriptions = {}
+    for name in strategies:
+        with suppress(UsageError):  # a broken plug-in must not stop a run that does not use it
+            if description := getattr(load_plugin("eat.strategies", name), "as_role", None):
+                descriptions[name] = str(description)
+    return descriptions

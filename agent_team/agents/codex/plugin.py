@@ -38,8 +38,10 @@ class CodexPlugin(AgentPlugin):
         return model != request.wishes.variables.get("ANTHROPIC_MODEL") and not is_claude(model)
 
     def own_model(self, request: AgentRequest) -> str | None:
-        from_variable = request.wishes.variables.get("CODEX_MODEL") if request.name == "codex" else None
-        return from_variable or request.config.model
+        config = request.config
+        if request.name != config.program:  # an agent that the task defines has only the task's settings
+            return config.model
+        return request.wishes.variables.get("CODEX_MODEL") or config.model
 
     def full_model_name(self, config: AgentConfig, env: Mapping[str, str], model: str | None) -> str | None:
         return model or (DEFAULT_MODEL if is_bundled() else None)

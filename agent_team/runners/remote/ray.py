@@ -44,6 +44,11 @@ _NO_TOKEN = (
 
 
 def plugin(request: RunnerRequest) -> RunnerPlan:
+    if request.config.hosts:
+        raise UsageError(
+            "`runner: ray` uses the cluster's nodes, and no SSH host. Leave out `hosts` and --host, "
+            "or set `runner: ssh`. `--host ''` withdraws the hosts that a run has recorded."
+        )
     address = find_cluster(request.config, request.variables, request.env)
     # The task's own library paths are not for Ray, but env.sh may hold its settings.
     settings = {name: value for name, value in request.env.items() if name.startswith("RAY_")}

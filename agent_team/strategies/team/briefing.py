@@ -16,12 +16,12 @@ from agent_team.strategies.team.config import Allowed
 from agent_team.strategies.team.evidence import gather
 from agent_team.strategies.team.team import TeamOptions
 from agent_team.task.config import Config
+from agent_team.task.config.agents import BUILT_IN
 from agent_team.task.config.teams import EFFORTS
 from agent_team.units import show_dollars
 
 _LONGEST_REPORT = 3000
 _LEARNINGS_CHARACTERS = 5000
-_BUILT_IN_AGENTS = ("claude", "codex")
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ def describe_evidence(history: History, loop: Progress, record: Path) -> str:
 
 def reply_form(context: Context, allowed: Allowed, options: TeamOptions) -> str:
     engine = context.engine
-    defined = [name for name in context.config.agents if name not in _BUILT_IN_AGENTS]
+    defined = [name for name in context.config.agents if name not in BUILT_IN]
     agents = [name for name in dict.fromkeys([*allowed.offered, *defined]) if name in allowed.agents]
     profiles = [engine.registry.profile(name) for name in agents]
     return render(
@@ -117,7 +117,7 @@ def reply_form(context: Context, allowed: Allowed, options: TeamOptions) -> str:
         team_size=allowed.team_size,
         wall_seconds=options.wall_seconds,
         agents=agents if len(agents) > 1 else (),
-        may_race="ensemble" in allowed.agents,
+        strategies=allowed.described_strategies,
         gpus=allowed.gpus,
         models=allowed.models if len(allowed.models) > 1 else (),
         default_model=options.default_model,

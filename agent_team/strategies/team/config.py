@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from agent_team.strategies.team import config_values as values
@@ -56,6 +56,7 @@ class Allowed:
     agents: tuple[str, ...]
     lines: frozenset[str]  # the valid Starts From values besides "best"
     offered: tuple[str, ...] = ()  # the agents that the user listed, of which the supervisor is told
+    described_strategies: Mapping[str, str] = field(default_factory=dict)  # and what it is told of these
 
 
 class ConfigFault(Exception):

@@ -2,7 +2,7 @@
 
 from agent_team.errors import UsageError
 from agent_team.loop.protocols import Strategy
-from agent_team.strategies.setup import StrategySetup
+from agent_team.strategies.setup import StrategySetup, role_descriptions
 from agent_team.strategies.team.config import Allowed, ConfigFault, parse_team_config
 from agent_team.strategies.team.supervisor import Supervisor
 from agent_team.strategies.team.team import FixedTeam, TeamOptions, known_lines
@@ -18,6 +18,7 @@ def plugin(setup: StrategySetup) -> Strategy:
         agents=(*setup.agents, *inner_strategies),
         lines=frozenset(known_lines(setup.history)),
         offered=tuple(dict.fromkeys(setup.chosen_agents)),
+        described_strategies=role_descriptions(inner_strategies),
     )
     options = TeamOptions(setup.default_model, setup.team_wall_seconds, setup.fill)
     if setup.team_file is None:
