@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from agent_team.journal.events import AnyEvent
     from agent_team.journal.history import History
     from agent_team.report.status import Status
-    from agent_team.run.background import Job, Post
+    from agent_team.run.background import CallSoon, Job
     from agent_team.run.plan import Plan
     from agent_team.run.stop_switch import StopSwitch
 
@@ -196,11 +196,11 @@ def _job(
         except Exception:  # a fault in a program's logging must not end a run that is being paid for
             _log.exception("on_event failed on the event %s; the run goes on", event.type)
 
-    def job(switch: "StopSwitch", post: "Post") -> "Status":
+    def job(switch: "StopSwitch", call_soon: "CallSoon") -> "Status":
         from agent_team.run.plan import plan_launch
 
         def pass_on(event: "AnyEvent", _history: "History") -> None:
-            post(lambda: tell(event))
+            call_soon(lambda: tell(event))
 
         with closing(_repo_at(folder)) as repo:  # or its git processes would stay with the caller's
             plan = plan_launch(repo, request, shell)

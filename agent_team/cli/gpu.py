@@ -161,12 +161,14 @@ def _bring_back(archive: IO[bytes], root: Path, remarks: list[str]) -> None:
 def _run_leased(command: list[str], count: int, wanted: str | None) -> int:
     import asyncio
 
-    from agent_team.machine.gpu.leases import Holder, Leases
+    from agent_team.machine.gpu.leases import Blocker, Leases
 
     chosen = chosen_gpus(wanted, os.environ)
 
-    def on_wait(holders: tuple[Holder, ...]) -> None:
-        say(f"Waiting for {some([f'{holder.who} on {holder.device}' for holder in holders])}.", error=True)
+    def on_wait(blockers: tuple[Blocker, ...]) -> None:
+        say(
+            f"Waiting for {some([f'{blocker.who} on {blocker.device}' for blocker in blockers])}.", error=True
+        )
 
     async def leased() -> int:
         async with Leases(chosen, os.environ).take(

@@ -11,9 +11,9 @@ from typing import TypeVar
 from agent_team.run.stop_switch import StopSwitch
 
 T = TypeVar("T")
-Post = Callable[[Callable[[], None]], object]
+CallSoon = Callable[[Callable[[], None]], object]
 """Has a function called in the caller's own thread."""
-Job = Callable[[StopSwitch, Post], T]
+Job = Callable[[StopSwitch, CallSoon], T]
 
 
 def wait_for(job: Job[T]) -> T:
@@ -37,11 +37,11 @@ async def await_for(job: Job[T]) -> T:
     switch = StopSwitch()
     loop = asyncio.get_running_loop()
 
-    def post(call: Callable[[], None]) -> None:
+    def call_soon(call: Callable[[], None]) -> None:
         with suppress(RuntimeError):  # the caller's loop has closed
             loop.call_soon_threadsafe(call)
 
-    result = asyncio.wrap_future(_start(job, switch, post))
+    result = asyncio.wrap_future(_start(job, switch, call_soon))
     try:
         await asyncio.wait([result])
     except BaseException as interruption:
@@ -53,12 +53,12 @@ async def await_for(job: Job[T]) -> T:
     return result.result()
 
 
-def _start(job: Job[T], switch: StopSwitch, post: Post) -> "Future[T]":
+def _start(job: Job[T], switch: StopSwitch, call_soon: CallSoon) -> "Future[T]":
     result: Future[T] = Future()
 
     def work() -> None:
         try:
-            result.set_result(job(switch, post))
+            result.set_result(job(switch, call_soon))
         except BaseException as error:
             result.set_exception(error)
 

@@ -20,8 +20,8 @@ from agent_team.run.preflight import Preflight, run_preflight
 from agent_team.run.request import LaunchRequest
 from agent_team.run.strategy import choose_strategy
 from agent_team.run.takeover import (
+    require_no_foreign_branch,
     require_no_live_original,
-    require_no_stray_branch,
     require_no_twin,
     require_own_branch,
     require_same_task,
@@ -109,7 +109,7 @@ def plan_launch(repo: Repo, request: LaunchRequest, shell: Mapping[str, str] | N
     _require_same_room(history, preflight.room)
     require_same_task(repo, preflight.commit, preflight.task, history)
     if not request.new:
-        require_no_stray_branch(repo, request.name, history)
+        require_no_foreign_branch(repo, request.name, history)
     names = preflight.options.agents
     profiles = profiles_for(preflight, names)
     usable = tuple(

@@ -115,7 +115,7 @@ def branch_owner(repo: Repo, name: str) -> Path | None:
     return None
 
 
-def require_no_stray_branch(repo: Repo, name: str, history: History) -> None:
+def require_no_foreign_branch(repo: Repo, name: str, history: History) -> None:
     branch = branch_name(name)
     if not history.epoch and repo.resolve(f"refs/heads/{branch}"):
         raise UsageError(

@@ -16,7 +16,7 @@ from agent_team.machine.disk import has_no_room, is_disk_full
 from agent_team.machine.files import clean_bytes, remove, small_file_hash
 from agent_team.machine.git.checkout import Checkout
 from agent_team.machine.gpu.devices import LEASED, Gpu, showing_only
-from agent_team.machine.gpu.leases import CPU, Holder, Lease, Leases
+from agent_team.machine.gpu.leases import CPU, Blocker, Lease, Leases
 from agent_team.machine.process.commands import MAX_OUTPUT, Command, Finished
 from agent_team.runners.commands import RemoteCommand
 from agent_team.runners.in_checkout import (
@@ -176,8 +176,8 @@ class LocalDevice:
         if self.lease or not (self.among or need.timed):
             return
 
-        def on_wait(holders: tuple[Holder, ...]) -> None:
-            need.on_wait(tuple(f"{holder.who} on {holder.device}" for holder in holders))
+        def on_wait(blockers: tuple[Blocker, ...]) -> None:
+            need.on_wait(tuple(f"{blocker.who} on {blocker.device}" for blocker in blockers))
 
         taking = self._leases.take(need.who, among=self.among, count=need.count, on_wait=on_wait)
         try:

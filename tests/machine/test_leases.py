@@ -13,7 +13,7 @@ import pytest
 
 from agent_team.errors import EatError, UsageError
 from agent_team.machine.gpu.devices import find_gpus
-from agent_team.machine.gpu.lease_queue import ASLEEP_SECONDS, LASTING_SECONDS, Stranger, Ticket, open_to
+from agent_team.machine.gpu.lease_queue import ASLEEP_SECONDS, LASTING_SECONDS, QueueEntry, Stranger, open_to
 from agent_team.machine.gpu.leases import Leases
 from tests.standins.gpu_driver import GpuDriver
 from tests.standins.lease_client import Client, asynchronous, until
@@ -175,16 +175,16 @@ async def test_a_request_for_two_is_not_overtaken(two_gpus):
 
 
 def test_a_request_that_a_stranger_blocks_for_long_lets_others_use_the_rest():
-    both = Ticket(
+    both = QueueEntry(
         "both", ("a", "b"), 2, strangers=(Stranger("a", "train.py", 7, since=0),), arrived=1, awake=0
     )
-    late = Ticket("late", ("a", "b"), 1, arrived=2)
+    late = QueueEntry("late", ("a", "b"), 1, arrived=2)
     assert open_to(late, [both], now=LASTING_SECONDS - 1) == []
     assert open_to(late, [both], now=LASTING_SECONDS + 1) == ["b"]
 
 
 def test_a_suspended_waiter_is_passed_over_but_a_suspended_holder_is_not():
-    early, late = Ticket("early", ("a",), 1, arrived=1, awake=0), Ticket("late", ("a",), 1, arrived=2)
+    early, late = QueueEntry("early", ("a",), 1, arrived=1, awake=0), QueueEntry("late", ("a",), 1, arrived=2)
     assert open_to(late, [early], now=ASLEEP_SECONDS - 1) == []
     assert open_to(late, [early], now=ASLEEP_SECONDS + 1) == ["a"]
     assert open_to(late, [replace(early, holding=("a",))], now=ASLEEP_SECONDS + 1) == []

@@ -18,8 +18,8 @@ from agent_team.machine.state import home_folder
 from agent_team.workspace.workspace import AGENTS_STATE, Access, Workspace
 
 # These steer the user's own sessions. A missing one is made, or an agent could make it.
-_STEERING_FILES = {"settings.json": "{}\n", "settings.local.json": "{}\n", "CLAUDE.md": ""}
-_STEERING_FOLDERS = ("agents", "commands", "hooks", "rules", "skills", "plugins")
+_CONFIG_FILES = {"settings.json": "{}\n", "settings.local.json": "{}\n", "CLAUDE.md": ""}
+_CONFIG_FOLDERS = ("agents", "commands", "hooks", "rules", "skills", "plugins")
 
 
 def claude_access(workspace: Workspace, setup: Setup, env: Mapping[str, str]) -> Access:
@@ -33,10 +33,10 @@ def claude_access(workspace: Workspace, setup: Setup, env: Mapping[str, str]) ->
     if logs_in_by_variable(env) or folder == private:
         return replace(access, replaced={folder: private})
     # A stored login is renewed in place, and a copy of it would break it. So the folder itself is writable.
-    for name, content in _STEERING_FILES.items():
+    for name, content in _CONFIG_FILES.items():
         with suppress(FileExistsError), (folder / name).open("x") as file:
             file.write(content)
-    for name in _STEERING_FOLDERS:
+    for name in _CONFIG_FOLDERS:
         with suppress(FileExistsError):
             (folder / name).mkdir()
     with suppress(OSError):  # Claude Code rewrites this, so the agent gets a copy
@@ -44,8 +44,8 @@ def claude_access(workspace: Workspace, setup: Setup, env: Mapping[str, str]) ->
     return replace(
         access,
         writable=[*access.writable, folder],
-        readable=[*access.readable, *(folder / name for name in _STEERING_FILES)],
-        hidden=[*access.hidden, *users_own_work(env), *(folder / name for name in _STEERING_FOLDERS)],
+        readable=[*access.readable, *(folder / name for name in _CONFIG_FILES)],
+        hidden=[*access.hidden, *users_own_work(env), *(folder / name for name in _CONFIG_FOLDERS)],
         replaced={folder / "projects": private / "projects"},
     )
 

@@ -57,7 +57,7 @@ def find_gpus(wanted: Sequence[int], env: Mapping[str, str]) -> tuple[Gpu, ...]:
     """The GPUs with these indices, in that order, ready for use in a sandbox. Each must be visible in `env`."""
     if not wanted:
         return ()
-    visible, remark = _survey(env)
+    visible, remark = _find_visible(env)
     indices = list(dict.fromkeys(wanted))
     missing = [str(index) for index in indices if all(gpu.index != index for gpu in visible)]
     if not missing:
@@ -91,7 +91,7 @@ def chosen_gpus(flag: str | None, env: Mapping[str, str]) -> tuple[Gpu, ...]:
 
 def list_gpus(env: Mapping[str, str]) -> tuple[Gpu, ...]:
     """Every GPU that is visible in `env`; none without a working driver."""
-    return _survey(env)[0]
+    return _find_visible(env)[0]
 
 
 def showing_only(gpus: Sequence[Gpu], env: Mapping[str, str]) -> dict[str, str]:
@@ -112,7 +112,7 @@ def with_gpu_variables(env: Mapping[str, str], shown: Mapping[str, str]) -> dict
     return {name: value for name, value in env.items() if name not in (_CUDA, _HIP, _ORDINAL)} | dict(shown)
 
 
-def _survey(env: Mapping[str, str]) -> tuple[tuple[Gpu, ...], str]:
+def _find_visible(env: Mapping[str, str]) -> tuple[tuple[Gpu, ...], str]:
     """The visible GPUs of the first vendor that has any, and why there aren't more."""
     from agent_team.machine.gpu.driver import DriverError, read_devices  # asyncio is slow to import
 

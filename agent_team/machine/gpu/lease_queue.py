@@ -1,4 +1,4 @@
-"""The machine-wide queue for devices: a folder of tickets, each alive while its owner locks it."""
+"""The machine-wide queue for devices: a folder of entries, each alive while its owner locks it."""
 
 import json
 import os
@@ -29,7 +29,7 @@ class Stranger:
 
 
 @dataclass(frozen=True)
-class Ticket:
+class QueueEntry:
     """A place in the queue, and then the lease. A device's key is a GPU's UUID, or "cpu"."""
 
     who: str
@@ -53,18 +53,18 @@ class Ticket:
         return self.wanted if len(self.wanted) - len(busy) >= self.count else busy
 
 
-def ahead_of(ticket: Ticket, others: Sequence[Ticket], now: float) -> list[Ticket]:
+def ahead_of(entry: QueueEntry, others: Sequence[QueueEntry], now: float) -> list[QueueEntry]:
     """The waiters that come first, in their order."""
     waiting = (other for other in others if not other.holding and now - other.awake < ASLEEP_SECONDS)
-    earlier = (other for other in waiting if (other.arrived, other.name) < (ticket.arrived, ticket.name))
+    earlier = (other for other in waiting if (other.arrived, other.name) < (entry.arrived, entry.name))
     return sorted(earlier, key=lambda other: other.arrived)
 
 
-def open_to(ticket: Ticket, others: Sequence[Ticket], now: float) -> list[str]:
+def open_to(entry: QueueEntry, others: Sequence[QueueEntry], now: float) -> list[str]:
     """The wanted devices that nobody holds and no earlier waiter has reserved."""
     closed = {key for other in others for key in other.holding}
-    closed.update(key for other in ahead_of(ticket, others, now) for key in other.reserved(now))
-    return [key for key in ticket.wanted if key not in closed]
+    closed.update(key for other in ahead_of(entry, others, now) for key in other.reserved(now))
+    return [key for key in entry.wanted if key not in closed]
 
 
 def _lock(path: Path) -> BaseFileLock:
@@ -76,64 +76,64 @@ class Queue:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._own: dict[str, tuple[Ticket, BaseFileLock]] = {}
+        self._own: dict[str, tuple[QueueEntry, BaseFileLock]] = {}
 
     @contextmanager
-    def joined(self, ticket: Ticket) -> Iterator[None]:
-        lock = _lock(self._folder / f"{ticket.name}.lock")
+    def joined(self, entry: QueueEntry) -> Iterator[None]:
+        lock = _lock(self._folder / f"{entry.name}.lock")
         try:
             with self._explaining():
                 make_folder(self._folder)
-                lock.acquire()  # before the ticket shows, or it would be swept as dead
-            self._own[ticket.name] = ticket, lock
-            self.update(ticket)
+                lock.acquire()  # before the entry shows, or it would be swept as dead
+            self._own[entry.name] = entry, lock
+            self.update(entry)
             yield
         finally:
-            self._own.pop(ticket.name, None)
-            self._remove(ticket.name)
+            self._own.pop(entry.name, None)
+            self._remove(entry.name)
             lock.release()
 
     def restore(self) -> None:
-        """Publish our tickets again if somebody has cleared the folder away, as happens to /tmp."""
-        for ticket, lock in list(self._own.values()):
-            if not (self._folder / f"{ticket.name}.json").exists():
+        """Publish our entries again if somebody has cleared the folder away, as happens to /tmp."""
+        for entry, lock in list(self._own.values()):
+            if not (self._folder / f"{entry.name}.json").exists():
                 with self._explaining():
                     make_folder(self._folder)
                     lock.release()
                     with suppress(Timeout):
                         lock.acquire()
-                self.update(ticket)
+                self.update(entry)
 
-    def update(self, ticket: Ticket) -> None:
-        """Publish a new state of a ticket that joined here."""
-        draft = self._folder / f"{ticket.name}.{secrets.token_hex(4)}.draft"
+    def update(self, entry: QueueEntry) -> None:
+        """Publish a new state of an entry that joined here."""
+        draft = self._folder / f"{entry.name}.{secrets.token_hex(4)}.draft"
         with self._explaining():
             make_folder(self._folder)
             with draft.open("x") as file:
                 os.fchmod(file.fileno(), 0o644)  # other users read it, whatever the umask
-                file.write(json.dumps(asdict(ticket)))
-            draft.replace(self._folder / f"{ticket.name}.json")
-        self._own[ticket.name] = ticket, self._own[ticket.name][1]
+                file.write(json.dumps(asdict(entry)))
+            draft.replace(self._folder / f"{entry.name}.json")
+        self._own[entry.name] = entry, self._own[entry.name][1]
 
-    def others(self, ticket: Ticket) -> list[Ticket]:
-        """Every live ticket but this one. Those of the dead are swept away."""
+    def others(self, entry: QueueEntry) -> list[QueueEntry]:
+        """Every live entry but this one. Those of the dead are swept away."""
         with self._explaining():
             names = [path.stem for path in self._folder.iterdir() if path.suffix == ".json"]
-            found = [self._own[n][0] if n in self._own else self._read(n) for n in names if n != ticket.name]
+            found = [self._own[n][0] if n in self._own else self._read(n) for n in names if n != entry.name]
         return [other for other in found if other]
 
-    def claim(self, ticket: Ticket, keys: Sequence[str]) -> bool:
-        """Turn the ticket into a lease on these devices, if they are still open to it."""
+    def claim(self, entry: QueueEntry, keys: Sequence[str]) -> bool:
+        """Turn the entry into a lease on these devices, if they are still open to it."""
         with self._explaining(), suppress(Timeout), _lock(self._folder / "claim.lock"):
-            if set(keys) <= set(open_to(ticket, self.others(ticket), time.time())):
-                self.update(replace(ticket, holding=tuple(keys), strangers=(), since=time.time()))
+            if set(keys) <= set(open_to(entry, self.others(entry), time.time())):
+                self.update(replace(entry, holding=tuple(keys), strangers=(), since=time.time()))
                 return True
         return False
 
-    def _read(self, name: str) -> Ticket | None:
+    def _read(self, name: str) -> QueueEntry | None:
         try:
             fields = json.loads((self._folder / f"{name}.json").read_bytes())
-            ticket = Ticket(
+            entry = QueueEntry(
                 **{key: fields[key] for key in ("who", "count", "name", "pid", "arrived", "since", "awake")},
                 wanted=tuple(fields["wanted"]),
                 holding=tuple(fields["holding"]),
@@ -145,12 +145,12 @@ class Queue:
             with _lock(self._folder / f"{name}.lock"):
                 self._remove(name)
         except Timeout:
-            return ticket
+            return entry
         return None
 
     def _remove(self, name: str) -> None:
         for suffix in ("json", "lock"):
-            with suppress(OSError):  # unlocked, a ticket that can't be removed counts for nothing
+            with suppress(OSError):  # unlocked, an entry that can't be removed counts for nothing
                 (self._folder / f"{name}.{suffix}").unlink()
 
     @contextmanager
@@ -173,6 +173,6 @@ def make_folder(folder: Path) -> Path:
         raise OSError(f"{folder} is a symbolic link, which any user could have left")
     with suppress(FileExistsError):
         folder.mkdir(parents=True)
-        # Not sticky: every user sweeps the tickets of the dead, and opens the others' locks.
+        # Not sticky: every user sweeps the entries of the dead, and opens the others' locks.
         folder.chmod(0o777)
     return folder

@@ -13,8 +13,8 @@ from agent_team.machine.gpu.driver import DriverError, Monitor
 from agent_team.machine.gpu.lease_queue import (
     ASLEEP_SECONDS,
     Queue,
+    QueueEntry,
     Stranger,
-    Ticket,
     ahead_of,
     lease_folder,
     open_to,
@@ -25,7 +25,7 @@ CPU = "cpu"
 
 
 @dataclass(frozen=True)
-class Holder:
+class Blocker:
     """Somebody who holds up the queue."""
 
     who: str
@@ -88,7 +88,7 @@ class Leases:
         *,
         among: Sequence[Gpu] | None = None,
         count: int = 1,
-        on_wait: Callable[[tuple[Holder, ...]], None] | None = None,
+        on_wait: Callable[[tuple[Blocker, ...]], None] | None = None,
     ) -> AsyncIterator[Lease]:
         """Wait for `count` GPUs out of `among`, or for the CPU slot if there are none to choose from.
 
@@ -97,12 +97,12 @@ class Leases:
         choices = {gpu.uuid: gpu for gpu in (self._gpus if among is None else among)}
         self._check(tuple(choices.values()), count)
         labels = {uuid: _label(gpu) for uuid, gpu in choices.items()} or {CPU: CPU}
-        ticket = Ticket(who, wanted=tuple(labels), count=count if choices else 1)
+        entry = QueueEntry(who, wanted=tuple(labels), count=count if choices else 1)
         monitor = Monitor(self._gpus[0].vendor, self._env) if choices else None
         keeping = asyncio.create_task(self._keep_published())
         try:
-            with self._queue.joined(ticket):
-                keys = await self._wait(ticket, labels, monitor, on_wait)
+            with self._queue.joined(entry):
+                keys = await self._wait(entry, labels, monitor, on_wait)
                 self._wake()
                 yield Lease([choices[key] for key in keys if key in choices], monitor)
         finally:
@@ -127,39 +127,39 @@ class Leases:
 
     async def _wait(
         self,
-        ticket: Ticket,
+        entry: QueueEntry,
         labels: Mapping[str, str],
         monitor: Monitor | None,
-        on_wait: Callable[[tuple[Holder, ...]], None] | None,
+        on_wait: Callable[[tuple[Blocker, ...]], None] | None,
     ) -> list[str]:
         started = time.monotonic()
-        told: tuple[Holder, ...] = ()
+        told: tuple[Blocker, ...] = ()
         while True:
             self._queue.restore()
-            others = self._queue.others(ticket)
-            unleased = open_to(ticket, others, time.time())
-            strangers = await self._strangers(ticket, unleased, monitor) if monitor and unleased else ()
+            others = self._queue.others(entry)
+            unleased = open_to(entry, others, time.time())
+            strangers = await self._strangers(entry, unleased, monitor) if monitor and unleased else ()
             busy = {stranger.key for stranger in strangers}
-            keys = [key for key in unleased if key not in busy][: ticket.count]
-            if len(keys) == ticket.count and self._queue.claim(ticket, keys):
+            keys = [key for key in unleased if key not in busy][: entry.count]
+            if len(keys) == entry.count and self._queue.claim(entry, keys):
                 return keys
             now = time.time()
-            if strangers != ticket.strangers or abs(now - ticket.awake) > ASLEEP_SECONDS / 10:
-                ticket = replace(ticket, strangers=strangers, awake=now)
-                self._queue.update(ticket)
-            holders = _in_the_way(ticket, others, labels, now)
-            if on_wait and holders and holders != told:
-                on_wait(told := holders)
+            if strangers != entry.strangers or abs(now - entry.awake) > ASLEEP_SECONDS / 10:
+                entry = replace(entry, strangers=strangers, awake=now)
+                self._queue.update(entry)
+            blockers = _in_the_way(entry, others, labels, now)
+            if on_wait and blockers and blockers != told:
+                on_wait(told := blockers)
             await self._sleep(_pause(time.monotonic() - started))
 
     async def _strangers(
-        self, ticket: Ticket, uuids: Sequence[str], monitor: Monitor
+        self, entry: QueueEntry, uuids: Sequence[str], monitor: Monitor
     ) -> tuple[Stranger, ...]:
         try:
             readings = await monitor.read(uuids)
         except DriverError:
             return ()  # the queue alone still keeps runs apart, and the lease's watch reports the fault
-        first_seen = {(known.key, known.who, known.pid): known.since for known in ticket.strangers}
+        first_seen = {(known.key, known.who, known.pid): known.since for known in entry.strangers}
         found = sorted(
             (
                 (uuid, user.who, user.pid)
@@ -186,18 +186,18 @@ class Leases:
 
 
 def _in_the_way(
-    ticket: Ticket, others: Sequence[Ticket], labels: Mapping[str, str], now: float
-) -> tuple[Holder, ...]:
+    entry: QueueEntry, others: Sequence[QueueEntry], labels: Mapping[str, str], now: float
+) -> tuple[Blocker, ...]:
     """For each wanted device: its holder, else the strangers on it, else the first waiter it is kept for."""
-    ahead = ahead_of(ticket, others, now)
-    holders: list[Holder] = []
+    ahead = ahead_of(entry, others, now)
+    blockers: list[Blocker] = []
     for key, label in labels.items():
         leased = [
-            Holder(other.who, other.pid, label, other.since) for other in others if key in other.holding
+            Blocker(other.who, other.pid, label, other.since) for other in others if key in other.holding
         ]
-        # Only the first in line for a GPU asks the driver; the rest read its ticket.
-        first = next((waiter for waiter in ahead if key in waiter.reserved(now)), ticket)
-        used = [Holder(s.who, s.pid, label, s.since) for s in first.strangers if s.key == key]
-        kept = [Holder(f"{first.who} (ahead in the queue)", first.pid, label, first.since)]
-        holders += leased or used or (kept if first is not ticket else [])
-    return tuple(holders)
+        # Only the first in line for a GPU asks the driver; the rest read its entry.
+        first = next((waiter for waiter in ahead if key in waiter.reserved(now)), entry)
+        used = [Blocker(s.who, s.pid, label, s.since) for s in first.strangers if s.key == key]
+        kept = [Blocker(f"{first.who} (ahead in the queue)", first.pid, label, first.since)]
+        blockers += leased or used or (kept if first is not entry else [])
+    return tuple(blockers)
