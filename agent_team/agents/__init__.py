@@ -1,1 +1,1 @@
-"""Coding agents behind one protocol, and the gateway that meters them."""
+"""Coding agents behind one protocol: Claude Code, Codex and any other command."""

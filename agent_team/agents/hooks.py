@@ -11,7 +11,7 @@ from agent_team.agents import hook
 from agent_team.agents.protocol import Setup, ToolCall
 from agent_team.agents.transcript import Entry
 
-LONGEST_PAUSE = 20 * 86400  # without the gateway, a hook is what holds a paused agent
+LONGEST_PAUSE = 20 * 86400  # seconds; without the gateway, a paused agent waits inside a hook
 TOOL_EVENTS = ("PreToolUse", "PostToolUse", "PostToolUseFailure")
 LONGEST_EVENT = 64 * 2**20
 _READING = frozenset({"Read", "Glob", "Grep", "WebFetch", "WebSearch", "TodoWrite", "view_image"})

@@ -32,7 +32,7 @@ class Listener(Protocol):
     def compacted(self) -> None: ...
 
     def flooded(self) -> None:
-        """A command of the agent's prints without end."""
+        """Called when a command of the agent's prints without end."""
 
     def objection(self, call: ToolCall) -> str | None:
         """Why this call must not run."""
@@ -59,7 +59,7 @@ class Setup:
     env: Mapping[str, str]
     access: Access
     rules: str
-    """For the system prompt, which compaction leaves alone."""
+    """They go into the system prompt, where they survive compaction."""
     model: str | None
     resume: str | None
     transcript: Transcript

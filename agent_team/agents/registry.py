@@ -32,7 +32,7 @@ class AgentRegistry:
         return found
 
     def others_keys(self, own: Profile) -> set[str]:
-        """The variables that would let this agent spend past the gateway."""
+        """The variables that hold other agents' keys, with which this one could spend past the gateway."""
         in_use = (self.profile(name) for name in (own.name, *self.chosen))
         keys = {variable for profile in in_use for variable in profile.key_variables}
         config = self.workspace.task.config

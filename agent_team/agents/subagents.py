@@ -16,7 +16,7 @@ _NAME = re.compile(r"[A-Za-z0-9][\w-]{0,63}", re.ASCII)
 
 @dataclass(frozen=True)
 class SubAgent:
-    """Only the words of a definition. Agents write these files, so its hooks, servers and provider are left out."""
+    """A definition's text alone. Agents write these files, so any hooks, servers and provider are left out."""
 
     name: str
     description: str
@@ -24,7 +24,7 @@ class SubAgent:
 
 
 def read_subagents(folder: Path | None, preferred_suffix: str) -> tuple[list[SubAgent], list[str]]:
-    """The definitions, and what is wrong with each file that is none. Of two with one name, the preferred counts."""
+    """The valid definitions, and the fault of each other file. Of two with one name, the preferred format wins."""
     if not folder or folder.is_symlink() or not folder.is_dir():
         return [], []
     files = [folder / name for name, entry in walk(folder) if entry.is_file(follow_symlinks=False)]

@@ -139,7 +139,7 @@ def summarise(folder: Path, evals: Sequence[tuple[float, float]] = ()) -> Activi
             _, action, began = running.pop(entry.call)
             seconds[action] += entry.elapsed - began
             if entry.failed:
-                # Agents vary a failing command as they retry it, so the error is what recurs.
+                # Count repeats by the error and not by the command, which agents vary as they retry it.
                 error = (entry.text.strip().splitlines() or [""])[-1].strip()[-200:]
                 key = failed_as.setdefault(
                     action, action if re.fullmatch(r"(Exit code \d+)?", error) else error

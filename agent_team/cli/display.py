@@ -24,7 +24,7 @@ _PLAIN = str.maketrans("▁▂▃▄▅▆▇█░→✓▶·…", "__..==##->+
 
 
 class _Terminal(io.TextIOBase):
-    """Standard output, for as long as it is ours: a run outlives its terminal, or is sent to the background."""
+    """Standard output, until the terminal closes or the run is sent to the background."""
 
     def __init__(self) -> None:
         self._is_screen = has_screen()
@@ -35,12 +35,12 @@ class _Terminal(io.TextIOBase):
             try:
                 print(text if unicode else text.translate(_PLAIN), end="", flush=True)
             except OSError:
-                say("")  # which sends the output nowhere from now on
+                say("")  # a failed write redirects all later output to the null device
         return len(text)
 
 
 def has_screen() -> bool:
-    """Not when piped, nor as a background job, which would draw over the shell's prompt."""
+    """Whether a live board can be drawn: not when piped, nor from a background job."""
     with suppress(OSError, ValueError):
         in_front = os.tcgetpgrp(sys.stdout.fileno()) == os.getpgrp()
         return in_front and os.environ.get("TERM", "dumb") not in ("dumb", "unknown")

@@ -64,7 +64,7 @@ def evaluate(
 
 
 def _in_own_clone(name: str | None) -> str | None:
-    """The hash behind a name in the agent's private clone, whose refs the harness never trusts."""
+    """Resolve a name in the agent's private clone to a hash, since the harness never reads that clone's refs."""
     if not name or name in _NAMES_OF_THE_RUN:
         return name
     command = ["git", "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}"]

@@ -24,7 +24,7 @@ def _warn(text: str) -> None:
 
 @contextmanager
 def _ended_like_ctrl_c() -> Iterator[None]:
-    """So that a time limit or a closed terminal leaves no half-made folder, which the next try would refuse."""
+    """Treat SIGTERM and SIGHUP like Ctrl-C, so that they leave no half-made folder for the next try to refuse."""
     fatal = [s for s in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(s) == signal.SIG_DFL]
     for signum in fatal:
         signal.signal(signum, signal.default_int_handler)

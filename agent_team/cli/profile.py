@@ -25,7 +25,7 @@ def profile(
     local: Annotated[
         bool, typer.Option("--local", help="Run COMMAND on this machine, though the task has remote ones.")
     ] = False,
-    # The rest is how `eat profile` calls itself, on the machine that measures and under the lease.
+    # With these hidden options `eat profile` calls itself, on the machine that measures and under the lease.
     into: Annotated[Path | None, typer.Option(hidden=True)] = None,
     script: Annotated[bool, typer.Option(hidden=True)] = False,
     trial: Annotated[bool, typer.Option("--try", hidden=True)] = False,

@@ -132,7 +132,7 @@ def _in_record(output: Path, runs: list["Run"]) -> bool:
 
 
 def _is_private(output: Path, runs: list["Run"]) -> bool:
-    """Whether held-out scores may go there. Agents read the record."""
+    """Whether held-out scores may be written there. They may not be in the record, which agents read."""
     if output == _STDOUT or not _in_record(output, runs):
         return True
     if any(run.status().heldout for run in runs):

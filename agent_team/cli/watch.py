@@ -71,7 +71,10 @@ def _print_lines(run: "Run") -> None:
 
 
 def _has_reader(output: os.stat_result) -> bool:
-    """So that `eat watch | head` ends with `head`, and not days later with the run."""
+    """Whether anything still reads the output, so that `eat watch
+
+    head` ends when `head` does.
+    """
     poll = select.poll()
     poll.register(sys.stdout, select.POLLERR | select.POLLHUP)
     # After a failed write, `say` has put the null device in the pipe's place.

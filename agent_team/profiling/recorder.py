@@ -51,9 +51,10 @@ def new_folder_name(who: str) -> str:
 
 
 def record(target: Target, root: Path, *, is_script: bool) -> tuple[int, str]:
-    """The command's exit code and the summary. A task's own script leads with what it prints.
+    """Profile a command, and return its exit code and the summary.
 
-    No GPU profiler is put around such a script, since it may start one, and they do not nest.
+    For a task's own script, the summary begins with what it prints. No GPU profiler is put around such a
+    script, since it may start one, and they do not nest.
     """
     if not shutil.which(target.argv[0], path=target.env.get("PATH")):
         raise UsageError(f"Cannot run {target.argv[0]}: there is no such program.")

@@ -25,7 +25,10 @@ PAUSE_SHARE = 0.001  # of the time so far, so that the log of a long run stays s
 
 
 def line_before(frame: FrameType) -> int:
-    """The jump at the end of a loop has no line, and that is just where threads take turns."""
+    """The last line before the current instruction.
+
+    Threads often switch at the jump that ends a loop, and that jump has no line number.
+    """
     lines = [line for start, _, line in frame.f_code.co_lines() if line and start <= frame.f_lasti]
     return lines[-1] if lines else frame.f_code.co_firstlineno
 

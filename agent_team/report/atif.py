@@ -79,7 +79,7 @@ def _trajectory(name: str, agent: Json, by_caller: dict[str | None, list[Entry]]
     for call in [call for call in step_of if call in by_caller]:
         inner.append(_trajectory(f"{name}/{call}", agent, by_caller, call))
         _observed(step_of[call], call)["subagent_trajectory_ref"] = [{"trajectory_id": f"{name}/{call}"}]
-    while caller is None and by_caller:  # the call that started it was not recorded
+    while caller is None and by_caller:  # sub-agents whose starting call was not recorded
         lost = next(iter(by_caller))
         inner.append(_trajectory(f"{name}/{lost}", agent, by_caller, lost))
     steps = steps or [{"step_id": 1, "source": "system", "message": "Only sub-agents' steps were recorded."}]
@@ -88,7 +88,7 @@ def _trajectory(name: str, agent: Json, by_caller: dict[str | None, list[Entry]]
 
 
 def _steps(entries: Sequence[Entry]) -> tuple[list[Json], dict[str, Json]]:
-    """The steps, and the one that holds each call. An agent's step lasts until it hears something."""
+    """The steps, and the one that holds each call. An agent's step ends with the next prompt or tool result."""
     steps: list[Json] = []
     step_of: dict[str, Json] = {}
 

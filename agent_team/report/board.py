@@ -215,7 +215,7 @@ def _numbers(gpus: Sequence[int]) -> str:
 
 
 def _held(leases: Iterable[Leased]) -> str:
-    """Such as `0,1`, or on a cluster `farm:0 head:2-5`."""
+    """The leased GPUs in short, such as `0,1`, or on a cluster `farm:0 head:2-5`."""
     nodes: dict[str, list[int]] = {}
     for lease in leases:
         nodes.setdefault(lease.node, []).extend(lease.gpus)

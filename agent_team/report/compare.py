@@ -64,7 +64,7 @@ def _standing(run: Run, usd: float) -> Standing:
 
 
 def _noise(run: Run, score: float) -> float:
-    """The sd of one eval near this score. Timing noise grows with the score, so the larger guess holds."""
+    """The sd of one eval near this score. It is scaled up for a larger score, as timing noise is, never down."""
     if len(scores := run.history.calibration.scores) < 2:
         return 0
     noise = estimate_noise(scores)
@@ -99,7 +99,7 @@ def _conclusion(standings: Sequence[Standing], usd: float, *, alike: bool) -> st
     scores = f"{show_score(a, digits)} against {show_score(b, digits)}"
     if not _apart(first, a, second, b):
         return f"{at}, {first.name} and {second.name} are level within the eval's noise: {scores}."
-    # The same start may measure differently on another day, and the scores then inherit that.
+    # One baseline can measure differently on two days, so compare the gains too, and not only the scores.
     own, other = (
         relative_gain(r.history.pinned.baseline_score, s, sign) for r, s in ((first, a), (second, b))
     )

@@ -24,7 +24,7 @@ _LONGEST = {
 }
 _SHORTEST = 200
 _MARKUP = 80
-"""About what an entry's tags take."""
+"""Roughly how many characters one entry's HTML tags take."""
 _MARKUP_OF_A_LINE = 10
 
 
@@ -37,7 +37,7 @@ class Line:
 
 
 def allot(wants: Mapping[Key, int], weights: Mapping[Key, int], room: int) -> dict[Key, int]:
-    """Share out `room` by weight. What the small ones don't need goes to the large."""
+    """Divide `room` by weight, giving none more than it wants. What is left over goes to those that want more."""
     shares, weight_left = {}, sum(weights[key] for key in wants)
     for key in sorted(wants, key=lambda key: wants[key] / weights[key]):
         shares[key] = min(wants[key], room * weights[key] // weight_left)
@@ -112,7 +112,7 @@ class Differ:
         )  # the record is blanked already, but commits are as agents made them
 
     def patch(self, old: str, new: str, most: int) -> str | None:
-        """Cut off just beyond `most` characters. None if the commits are not at hand."""
+        """The diff of two commits, cut off just beyond `most` characters. None if the commits are missing."""
         if not self._repo:
             return None
         try:
@@ -128,7 +128,7 @@ def diff_size(patch: str) -> int:
 
 
 def diff(patch: str, room: int, command: str) -> list[Line]:
-    """Neighbouring lines of one kind are joined. `command` shows whatever does not fit."""
+    """A diff for the page. Neighbouring lines of one kind are joined, and `command` prints what does not fit."""
     texts = patch.removesuffix("\n").split("\n") if patch else []
     shown = _fitting([len(text) + 1 + _MARKUP_OF_A_LINE for text in texts], room)
     blocks: list[tuple[str, list[str]]] = []

@@ -10,7 +10,7 @@ from agent_team.report.run import Run
 from agent_team.report.status import Status
 from agent_team.units import printable
 
-# Half a surrogate pair is no text, and a terminal obeys the controls that JSON leaves as they are.
+# Characters to escape: lone surrogates, which can't be encoded, and controls that a terminal would obey.
 _UNSAFE = re.compile("[\x7f-\x9f\ud800-\udfff]")
 # Where the decimal mark is a comma, a spreadsheet starts a new cell at each semicolon.
 _FORMULA = re.compile(r'(^|;)(?="*[=+\-@])')

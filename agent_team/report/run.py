@@ -1,4 +1,4 @@
-"""A run as an onlooker reads it: the journal followed line by line, and what the fold does not keep."""
+"""Follows a run's journal from outside the harness, and keeps the details that `History` leaves out."""
 
 import os
 from collections import Counter, defaultdict
@@ -61,7 +61,7 @@ class Run:
                 self._start_over(first_line)  # `eat run --new` has put another run here
             file.seek(self._offset)
             content = file.read()
-        # On both sides of the reading: a run that starts or ends meanwhile was not interrupted.
+        # Checked before and after reading, so that a run that starts or ends meanwhile does not look interrupted.
         self.alive = alive or is_alive(self.record)
         events, length = parse_lines(content, self.record / JOURNAL, self._lines + 1)
         self._offset, self._lines = self._offset + length, self._lines + len(events)
@@ -88,12 +88,12 @@ class Run:
 
     @property
     def digits(self) -> int:
-        """Enough to show each promotion."""
+        """How many digits it takes for each promotion to show in the score."""
         return digits_for(point.best_score for point in self.curve if point.epoch == self.history.epoch)
 
     @property
     def solved(self) -> list[Point]:
-        """The curve without the points at which the best was still "incorrect", which is no place on an axis."""
+        """The curve without the points at which there was no valid solution yet, since those can't be plotted."""
         return [point for point in self.curve if self.history.counts(point.best_score)]
 
     @property

@@ -167,7 +167,7 @@ class Status(BaseModel):
 
 
 def status_of(history: History, *, alive: bool, with_heldout: bool = True) -> Status:
-    """It only reads the history."""
+    """The status of a run, from its history alone. Nothing is changed."""
     launch = history.launch
     ledger = history.ledger
     population = history.population
@@ -177,7 +177,7 @@ def status_of(history: History, *, alive: bool, with_heldout: bool = True) -> St
         state = "interrupted"
         reason = f"the harness died; `{history.run.command('resume')}` goes on"
     going = state in GOING
-    # The requests that a dead harness left open count as the next launch will book them.
+    # Count the requests that a dead harness left open at the amount that the next launch will book.
     unsettled_usd = 0 if alive else ledger.reserved("")
     spent = spending(history)
     iterations = [it for it in history.iterations.values() if it.team or it.finished]

@@ -113,7 +113,7 @@ def _scale_for(runs: Sequence[Run]) -> _Scale:
 
 
 def _loses_to_no_solution(run: Run) -> bool:
-    """A start without a valid solution is recorded as 0, which would rank above a valid score on its wrong side."""
+    """Whether the best would rank below the baseline only because an invalid baseline is recorded as 0."""
     history = run.history
     return not history.counts(history.pinned.baseline_score) and history.sign * history.best_score < 0
 
@@ -227,7 +227,7 @@ def conclude(gains: Mapping[str, Sequence[float]]) -> tuple[str | None, str]:
             f"With {repeats} run(s) each, the repeats are too few to tell the strategies apart: one strategy's "
             f"runs differ too. It takes at least {MIN_REPEATS}."
         )
-    # The leader was picked by the same data, so every pair of strategies counts as one test.
+    # The leader was picked from the same data, so correct for one test for every pair of strategies.
     tail = _TAIL / math.comb(len(ranked), 2)
     level = [other for other in ranked[1:] if not _apart(gains[leader], gains[other], tail)]
     if not level:
@@ -261,7 +261,7 @@ def _apart(first: Sequence[float], second: Sequence[float], tail: float) -> bool
 
 
 def _repeats_needed(first: Sequence[float], second: Sequence[float], tail: float) -> int | None:
-    """If the means and the spread stay as they are."""
+    """How many runs of each would tell the two apart, if the means and the spread stay as they are."""
     gap = fmean(first) - fmean(second)
     spread = math.sqrt(variance(first) + variance(second))
     counts = range(len(first) + 1, _MAX_REPEATS_SUGGESTED + 1)
@@ -285,7 +285,7 @@ def strategy_chart(comparison: StrategyComparison) -> Chart:
             Dot(*at(run.spent_usd, run.value), "promoted", f"{run.name}: {run.text}", "") for run in one.runs
         ]
         series.append(Series(one.strategy, color, steps(at(p.usd, p.mean.value) for p in one.curve), dots))
-    # The marks are gains that occurred, as far as they have room.
+    # The axis is marked at gains that occurred, skipping those too close to the last mark.
     ticks: list[tuple[float, str]] = []
     for figure in sorted(figures, key=lambda figure: figure.value):
         place = at(0, figure.value)[1]

@@ -57,7 +57,7 @@ def quick_summary(record: Path) -> Summary | None:
 
 
 def stamp(record: Path) -> list[int]:
-    """Changes with the journal, and with the code that sums it up."""
+    """A value that changes whenever the journal or EAT's code does, and so marks a kept summary as stale."""
     files = (journal_file(record), Path(__file__).with_name("status.py"))
     return [n for file in files if file.exists() for n in (file.stat().st_size, file.stat().st_mtime_ns)]
 
@@ -67,7 +67,8 @@ def keep_summary(record: Path, history: "History", read_at: list[int]) -> Summar
     summary = summarise(history, alive=False)
     with suppress(OSError):
         kept: dict[str, Any] = {"summary": summary}
-        if summary["status"]["heldout"]:  # agents can read the record
+        # Agents can read the record, so held-out scores are kept elsewhere.
+        if summary["status"]["heldout"]:
             write_whole(elsewhere := Path(history.launch.work, _KEPT), json.dumps(summary))
             kept = {"elsewhere": str(elsewhere)}
         write_whole(durable_folder(record) / _KEPT, json.dumps(kept | {"stamp": read_at}))

@@ -17,9 +17,9 @@ def apply_best(repo: Repo, history: History, rules: PathRules) -> list[str]:
     """Returns the paths that changed. On a conflict nothing does. The user's index is never touched."""
     baseline = history.pinned.baseline_commit
     best = history.best_commit
-    # Commits from before a task update differ from the baseline in the task's files, which are not ours to apply.
+    # Leave out the task's files, in which commits from before a task update differ from the baseline.
     line = (pinned_tree(repo, c, baseline, rules) for c in repo.git("rev-list", best, f"^{baseline}").split())
-    # What came before a fall back to the baseline is no part of the best, and not ours to undo.
+    # If the run once fell back to the baseline, the commits before that are no part of the best, so skip them.
     start = repo.tree(baseline)
     earlier = list(takewhile(lambda tree: tree != start, line))[1:]
     paths = {change.path for commit in (best, *earlier) for change in repo.changes(baseline, commit)}

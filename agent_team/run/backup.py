@@ -1,4 +1,4 @@
-"""Keeping the record's second home current while a run goes on, and bringing the record back from it."""
+"""Keeps the record's backup in git's folder current during a run, and restores the record if it is deleted."""
 
 import asyncio
 import time

@@ -54,7 +54,7 @@ def check_machine(preflight: Preflight | None, wanted_gpus: str | None, agents: 
     _check_agents(preflight, env, agent_names(agents), report)
     if not (reason := preflight.not_isolated if preflight else why_unavailable()):
         report(Finding("ok", "isolation", "bubblewrap works"))
-    elif not preflight:  # the task's own warnings say it otherwise
+    elif not preflight:  # with a task, its own warnings report this
         report(Finding("warn", "isolation", f"none: {reason}"))
     chosen = preflight.gpus if preflight else chosen_gpus(wanted_gpus, env)
     gpus = chosen or list_gpus(env)

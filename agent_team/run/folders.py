@@ -34,7 +34,7 @@ def tidy(work: Path, history: History, in_use: Collection[Path]) -> None:
 def work_folder(state: Path, history: History) -> Path:
     """Where the run's worktrees, conversations and held-out results are."""
     if history.launches and (earlier := Path(history.launch.work)).is_dir():
-        # Another EAT_STATE_DIR moves the run, unless a role is half way. A new default moves none.
+        # Setting another EAT_STATE_DIR moves the run, unless a role is at work. A changed default never does.
         has_new_default = earlier.parent.match(_OLD_MACOS_STATE) and state.match(".local/state/eat")
         if history.working or has_new_default:
             return earlier

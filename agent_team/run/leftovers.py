@@ -98,12 +98,12 @@ def _keep(repo: Repo, branch: str, label: str | None) -> list[str]:
 
 
 def _empty(folder: Path) -> None:
-    """Remove a record but for what belongs to other runs, and then the folders that only led to it."""
+    """Remove a record, except what belongs to other runs, and then its parent folders if they are empty."""
     with suppress(OSError):
         (folder / NAMED_RUNS).rmdir()
     entries = list(folder.iterdir()) if folder.is_dir() else []
     kept = {entry.name for entry in entries}.intersection(NOT_A_RUNS_OWN)
-    if kept - {NAMED_RUNS}:  # a named run's record ignores itself
+    if kept - {NAMED_RUNS}:  # a named run's record has its own .gitignore
         kept.add(".gitignore")
     for entry in sorted(entries, key=lambda entry: entry.name in (JOURNAL, ".gitignore", LOCK)):
         if entry.name not in kept:
@@ -122,7 +122,10 @@ def _own_entries(record: Path) -> list[Path]:
 
 
 def _histories(record: Path) -> list[History]:
-    """The run's, then those of its archive. Names in a journal become paths to remove, so only sound ones count."""
+    """The run's history, then those of its archive.
+
+    Names in a journal become paths to remove, so a journal with unsafe names is skipped.
+    """
     found = []
     for folder in (record, *sorted((record / "archive").glob("*"))):
         with suppress(EatError, OSError):

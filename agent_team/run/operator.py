@@ -24,7 +24,7 @@ class Unreachable(EatError):
 def ask(
     path: Path, request: dict[str, Any], timeout: float | None = None
 ) -> Generator[dict[str, Any], None, None]:
-    """The harness's answers. The request stands until the iterator is closed."""
+    """Send a request, and yield the harness's answers. Closing the iterator cancels the request."""
     with socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(timeout)
         try:

@@ -111,7 +111,7 @@ def agent_names(text: str) -> tuple[str, ...]:
 
 
 def _speaks(name: str, env: Mapping[str, str], recorded: Settings | None) -> bool:
-    """Whether the shell has a say: a value that a flag has overruled stays overruled until it changes."""
+    """Whether the shell's variable counts. A value that a flag has overruled stays overruled until it changes."""
     if name not in env:
         return False
     return not recorded or recorded.overruled.get(name) != env[name].strip()

@@ -6,7 +6,10 @@ from contextlib import contextmanager, suppress
 
 
 class StopSwitch:
-    """It takes no lock, so a signal handler may use it. A launch that has not begun yet stops as it begins."""
+    """Asks a launch to stop. It takes no lock, so a signal handler may use it.
+
+    If it is pressed before the launch has begun, the launch stops as it begins.
+    """
 
     def __init__(self) -> None:
         self.pressed = False

@@ -21,7 +21,7 @@ _NAME_ONE = "`eat run --run NAME --budget USD` gives this task a run of its own"
 
 @dataclass(frozen=True)
 class TaskOutline:
-    """As much of a task as tells it from another."""
+    """The parts of a task that tell it from another task."""
 
     folder: str
     text: str
@@ -29,7 +29,7 @@ class TaskOutline:
 
 
 def is_another_task(old: TaskOutline, new: TaskOutline) -> bool:
-    """A task may be reworded, get a new eval or have files closed. With a new goal on other files it is a new one."""
+    """Whether the folder differs, or both the text and all editable files do. Any smaller edit is an update."""
     if old.folder != new.folder:
         return True
     apart = bool(old.editable) and set(old.editable).isdisjoint(new.editable)
@@ -76,7 +76,10 @@ def _outline(repo: Repo, commit: str, task: Task) -> TaskOutline:
 
 
 def require_no_live_original(record: Path) -> None:
-    """A copy of a repository has the run's id and address, and would end its agents and remove its worktrees."""
+    """Refuse to launch in a copy of a repository whose original is running.
+
+    The copy has the same run id and address, so it would end the original's agents and remove its worktrees.
+    """
     if not is_alive(record) and ask_run(record, {"ask": "status"}, timeout=10):
         raise UsageError(
             f"{record} is a copy of the record of a run that is still going in another folder. "
@@ -85,7 +88,7 @@ def require_no_live_original(record: Path) -> None:
 
 
 def require_no_twin(repo: Repo, name: str) -> None:
-    """On macOS, two names that differ only in case would be one folder and one branch."""
+    """Refuse a name that differs from another run's only in case. On macOS they would share a folder and a branch."""
     for other in run_names(repo):
         if other != name and other.lower() == name.lower():
             raise UsageError(
@@ -94,7 +97,7 @@ def require_no_twin(repo: Repo, name: str) -> None:
 
 
 def require_own_branch(repo: Repo, name: str) -> None:
-    """Git's worktrees share their branches, so two runs of one name would share theirs."""
+    """Refuse a name that another git worktree's run has, since the two would share a branch."""
     if owner := branch_owner(repo, name):
         raise UsageError(
             f"The branch {branch_name(name)} belongs to the run in the worktree {owner}. "

@@ -1,4 +1,4 @@
-"""What a run keeps an eye on, and whom it tells."""
+"""Watches for pauses, notes and changes to the eval during a run, and sends notifications."""
 
 import asyncio
 import shutil

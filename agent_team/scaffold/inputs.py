@@ -47,7 +47,8 @@ def find_inputs(
     files = {path for path in project.tracked | (loose & project.untracked) if not within(path, link)}
     # An ignored .env is a secret that agents would be able to read, so only the user may link it.
     guessed = {p for p in loose & project.ignored if not within(p, link) and "/.env" not in f"/{p}"}
-    if build:  # it would write to the user's own
+    # A build would write through the link into the user's own files.
+    if build:
         guessed = {path for path in guessed if not _is_build_output(project, path)}
     return Inputs(mentions.entry_points(command, build), timed, used, files, [*link, *sorted(guessed)])
 

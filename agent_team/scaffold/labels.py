@@ -25,7 +25,8 @@ _NUMBER_START = r"(?<![\w.,])"
 _RATE_UNIT = re.compile(r" ?[kKMGT]?i? ?([A-Za-z ]{0,20}?(?:/ ?s(?:ec|econd)?\b|per sec|fps\b|(?i:flop|hz)))")
 _RESULT = re.compile(r"(?:loss|\bacc|_acc|accuracy|error|ppl|perplexity|reward|mse|bpb|auc|f1)\W*$", re.I)
 _PREPARATION = re.compile(r"load|set.?up|start|init|compil|warm|import|generat", re.IGNORECASE)
-_FINE_ENOUGH = 50  # a figure under this many of its last digit can't show a gain of a few percent
+# A figure must be this many times its last digit to show a gain of a few percent.
+_FINE_ENOUGH = 50
 _MAX_LINES = 5000
 
 
@@ -66,7 +67,7 @@ def labelled(label: str, texts: Sequence[str], wall: float, flag: str) -> Figure
     scale = 1.0
     if not kind:
         kind, scale = _kind_by_label(last.string[last.start() : last.start(1)].strip() or label)
-    # Like a journey's 5400 s, a time that is longer than the run was worked out and not measured.
+    # A printed time that is longer than the run is a result, such as a simulated journey's 5400 s.
     is_too_long = (number(digits) - last_digit(digits) / 2) * size * scale > wall
     # In "loss 2.31 tok/s 5000", what follows the loss is the next label and not its unit.
     if not kind or (kind == "time" and is_too_long) or _RESULT.search(label):
@@ -159,7 +160,7 @@ def _timings_in(line: str) -> list[tuple[str, Figure]]:
         position = match.end()
         if lead.rstrip().endswith(("±", "+-", "+/-")):
             continue
-        if lead != line[: match.start()]:  # it begins with the last number's unit
+        if lead != line[: match.start()]:  # drop the unit of the number before
             lead = re.sub(rf"^ ?{TIME_UNIT}\b", "", lead)
         words = lead.strip(" \t:=|,([%").split()[-4:]
         label = " ".join(words)

@@ -25,7 +25,7 @@ RATE_LABEL = re.compile(
 )
 _RATE_UNIT = re.compile(r" ?[a-z ]{0,20}?(?:/ ?s(?:ec|econd)?\b|per sec|fps\b|flop|hz\b)", re.IGNORECASE)
 _MEMORY = r"(?<![a-z])(?:mem(?:ory)?|(?:max)?rss|v?ram|heap)(?![a-z])"
-# "peak 17" and "memory cells: 17" are results, so only a size may stand further from a vaguer label.
+# "peak 17" and "memory cells: 17" are results. So a looser label counts only if the number has a unit of size.
 _MEMORY_LABEL = re.compile(
     rf"{_MEMORY}(?:[\W_]|usage|used?|peak|bytes|[kmg]i?b)*$|peak[\W_]+[kmg]i?b\W*$", re.I
 )
@@ -64,7 +64,7 @@ def read_output(outputs: Sequence[bytes], seconds: Sequence[float], tolerance: f
         rest.append(pieces[0] if len(pieces) == 1 else " ".join(_DIGITS.findall(" ".join(pieces))))
         if len(pieces) > 1:
             places["<measured>".join(_VALUE.sub("<value>", piece) for piece in pieces)].append(number)
-    # A template that also fits a line of results holds only where it was seen.
+    # A template that would also match a line of results applies only to the line numbers where it was seen.
     templates = {}
     for template, numbers in places.items():
         fitting = sum(map(bool, map(re.compile(pattern(template)).fullmatch, tidy[0])))
@@ -78,7 +78,7 @@ def read_output(outputs: Sequence[bytes], seconds: Sequence[float], tolerance: f
 
 
 def holds_a_result(reading: Reading, literals: str, code: str) -> bool:
-    """Whether the output says anything that the program's source doesn't, as "Done" and "n=1000" don't."""
+    """Whether the output holds a computed result, and not just text from the source, such as "Done" or "n=1000"."""
     known = set(_words(literals))
     if reading.templates:
         known |= set(_words(" ".join(re.findall(r"(?<![=<>!+*/%-])=\s*(\d[\d_]*)\b", code))))
@@ -108,7 +108,7 @@ def _around_measured(lines: Sequence[str], seconds: Sequence[float]) -> list[str
 
 
 def _is_measured(runs: Sequence[re.Match[str]], seconds: Sequence[float]) -> bool:
-    """Looks alone don't decide: "travel time: 5400 s" is a result when the program ran for one second."""
+    """Whether a number is a measurement. "travel time: 5400 s" is not, if the program ran for one second."""
     first = runs[0]
     varies = len({match[0] for match in runs}) > 1
     if any(match["clock"] for match in runs):
@@ -133,6 +133,6 @@ def _is_measured(runs: Sequence[re.Match[str]], seconds: Sequence[float]) -> boo
         scale = 60 if first["unit"] == "min" else _UNITS[scaled[1]] if scaled else 1
         rounding = 0.5 * 10.0 ** -len(first["number"].partition(".")[2])
         return digits <= 5 and (values[0] - rounding) * scale <= min(seconds)
-    # With no unit or label, only a number that is a fair part of each run's own time.
+    # A number with no unit or label counts as a time only if it is a fair part of each run's duration.
     plausible = all(took / 10 <= value <= took for value, took in zip(values, seconds, strict=True))
     return varies and plausible and "." in first["number"]

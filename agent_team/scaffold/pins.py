@@ -15,7 +15,7 @@ MEASURE_NAME = re.compile(
     r"(?:^|_)(?:eval(?:uat\w+)?|valid\w+|val|accuracy|loss(?:es)?|metrics?|scor(?:e|es|ing)|error|r?mse|perplexity)(?:_|$)"
 )
 _TRAINING_NAME = re.compile(r"train|fit|grad|step|backward")
-# Whoever chooses the validation data chooses the score.
+# Code that chooses the validation data is pinned, since it decides the score.
 _SPLIT_NAME = re.compile(r"(?:train|test|val\w*|data\w*)_split|split_(?:train|test|val|data)")
 _RUST_TEST = re.compile(r"#\[(?:cfg\((?:all\()?test\b[^\]]*|test|bench)\][^;{]*\{")
 _MAX_TIME_PINNED = 0.3

@@ -18,7 +18,8 @@ from agent_team.scaffold.runtime.settings import STDOUT, Settings
 
 _PRINT_A_RESULT = "Make the command print its result or a checksum of it, or write it to a file"
 _MAIN_PART_OF_WORK = 0.5
-_REAL_GAIN = 1.08  # a function is tried only if it holds a tenth of the time
+# Deleting a function that takes a tenth of the time, the least that is tried, gains more than this.
+_REAL_GAIN = 1.08
 _MAX_STUBBED_FILES = 3
 
 Edits = Mapping[str, str]
@@ -83,7 +84,7 @@ class Proof:
         return any(gain and gain > _REAL_GAIN for gain in gains)
 
     def _stubs_lose(self) -> bool:
-        """For code that the profile can't see into. False if no version without its work can be built."""
+        """Try stubs of code that can't be profiled. False if no version without its work can be built."""
         paths = self.protection.code & self.inputs.timed or self.protection.code
         largest = sorted(
             paths, key=lambda path: (path.endswith((".h", ".hpp")), -len(self.project.text(path)))

@@ -24,7 +24,7 @@ from agent_team.scaffold.scoring import Scoring
 from agent_team.task.definitions import C_SUFFIXES
 
 _COMPILED = (*C_SUFFIXES, ".rs", ".go")
-# Through these a harness's source, or the harness itself, could be swapped for another.
+# An edit to one of these could replace the benchmark's source, or the harness itself.
 _BUILD_FILES = ("Cargo.toml", "build.rs", ".cargo/", "go.mod", "CMakeLists.txt", "*.cmake", "meson.build")
 _MAKEFILES = ("Makefile", "makefile", "GNUmakefile", "*.mk", "setup.py")
 _VENDORED_HARNESSES = ("third_party/", "vendor/", "extern/", "external/")
@@ -69,7 +69,7 @@ def protect(
     drivers = find_drivers(project, mentions, inputs.scripts, files, profile.by_file())
     compiled = {path for path in used - tests_among(used) if path.endswith(_COMPILED)}
     benchmarks = matching(BENCHMARKS, compiled & inputs.scripts)
-    # Beside headers alone, a file called bench.c may well be the program. Under a harness it is not.
+    # If all other files are headers, bench.c may be the program itself, unless a benchmark harness runs it.
     if any(task["reader"] or not path.endswith((".h", ".hpp")) for path in compiled - benchmarks):
         drivers |= benchmarks
     if seen - inputs.scripts:
@@ -112,7 +112,7 @@ def protect(
 
 
 def _comparing_scripts(scripts: set[str], seen: set[str], scoring: Scoring) -> set[str]:
-    """A script that also times rival libraries looks busy itself, but it only drives the project's code."""
+    """The scripts that also time rival libraries. They seem to do work, but only call the project's code."""
     names = {part.removesuffix(".py") for path in seen - scripts for part in path.split("/")}
     if not names.isdisjoint(scoring.cases):
         return scripts
@@ -137,7 +137,7 @@ def _measuring_files(project: Project, used: set[str], scripts: set[str], scorin
 def _benchmark_patterns(project: Project, work: Collection[str], programs: Collection[str]) -> list[str]:
     """The usual places of benchmarks, less those where this project keeps the code to speed up."""
     if set(work) - matching(BENCHMARKS, work) - set(programs):
-        # There is other code. So only a script that holds the work stays open, or one of a collection of
-        # programs, such as benchmarks/raytrace/.
+        # The code to speed up lies elsewhere. A benchmark folder then stays editable only if it holds a
+        # script that does the work itself, or if the user is in it, as in benchmarks/raytrace/.
         return [pattern for pattern in BENCHMARKS if not matching([pattern], [*programs, project.folder])]
     return [pattern for pattern in BENCHMARKS if not matching([pattern], [*work, f"{project.folder}/_"])]

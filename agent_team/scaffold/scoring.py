@@ -155,7 +155,7 @@ def score_printed(request: InitRequest, texts: Sequence[str], wall: float, names
 def _clear_timings(by_name: Mapping[str, Timing], count: int, names: Names) -> list[str]:
     if len(by_name) < count:  # two share a label
         return []
-    # A loop that runs for a set time shows a gain in its rate alone, and a rate is right for any other too.
+    # Prefer rates: a loop that runs for a set time shows a gain only there, and for other loops they do as well.
     rates = [name for name, timing in by_name.items() if timing.figure["kind"] == "rate"]
     candidates = rates or list(by_name)
     labels = names.without_rivals([by_name[name].label for name in candidates])

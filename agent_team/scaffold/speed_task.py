@@ -40,7 +40,7 @@ from agent_team.scaffold.trial import Trial, tail
 from agent_team.units import show_duration
 
 _RUNS = 3
-_LONG_SECONDS = 20  # a longer command is run twice
+_LONG_SECONDS = 20  # a command that takes longer is tried only twice
 
 
 class SpeedTask:
@@ -242,7 +242,7 @@ class SpeedTask:
         if scoring.is_value or not self.request.compare:
             return {}
         outputs = [run.outputs(task) for run in runs]
-        # A harness prints its figures and remarks on them, and no results.
+        # A benchmark harness prints only timings and remarks, so its output is not compared.
         names = [name for name in outputs[0] if not (task["reader"] and name == STDOUT)]
         seconds = [run.done.seconds for run in runs]
         readings = {
@@ -297,7 +297,8 @@ class SpeedTask:
         if len(re.findall(rb"^KNOWN ", baseline.done.stdout, re.MULTILINE)) == 1 and not task["seeded"]:
             task["seeded"] = True
             task["known"] = ""
-        if task["reader"]:  # it has been timed only once, and a disturbance only ever adds time
+        # Keep the faster of two timings, since a disturbance only ever adds time.
+        if task["reader"]:
             for name, seconds in task["cases"].items():
                 task["cases"][name] = min(
                     seconds, baseline.metrics.get(f"time/{metric_name(name)}") or seconds

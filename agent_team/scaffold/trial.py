@@ -160,7 +160,7 @@ class Trial:
 
     @cached_property
     def _guard(self) -> list[str]:
-        """The words that make the user's folder and Python environment read-only, if bubblewrap works."""
+        """A command prefix that makes the user's folder and Python environment read-only, if bubblewrap works."""
         if why_unavailable():
             return []
         words = [shutil.which("bwrap") or "bwrap", "--dev-bind", "/", "/"]

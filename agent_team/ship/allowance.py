@@ -40,9 +40,9 @@ class Allowance:
         return self._within(2 * self.pairs, used, self._heldout)
 
     def for_commit(self, used: int, commits_left: int) -> int:
-        """The whole is verified before its commits are measured, so nothing is held back for that."""
+        """The pairs for one commit's gain. The whole is verified by then, so nothing is held back for that."""
         left = self._pairs_left(used)
-        # One that is measured must leave enough for the last, which takes in all that can't be.
+        # Commits that can't be measured are joined to the last one, so enough must be left to measure that.
         if left < MIN_PAIRS * min(commits_left, 2):
             return 0
         return max(MIN_PAIRS, int(min(COMMIT_PAIRS, left / commits_left)))
@@ -61,7 +61,7 @@ class Allowance:
         return HELDOUT_PAIRS if self.has_heldout else 0
 
     def _within(self, wanted: int, used: int, later: int) -> int:
-        """`later` pairs and the verification are held back."""
+        """Up to `wanted` pairs, leaving `later` pairs and those of the verification; 0 if that is too few."""
         pairs = int(min(wanted, self._pairs_left(used) - later - self.pairs - self._heldout))
         return pairs if pairs >= MIN_PAIRS else 0
 

@@ -82,7 +82,7 @@ def _margin_test(
 ) -> MarginTest:
     noise = measurer.evaluator.noise
     level = abs(history.best_score) or 1
-    # The seed's noise counts in full: a change may well draw other numbers from the same seed.
+    # Use the whole noise, the seed's part too, since a change may draw other numbers from the same seed.
     relative_noise = noise.sd / (abs(noise.level) or level) if noise else 0
     gain = abs(history.best_score - history.pinned.baseline_score) / level
     min_gain = measurer.evaluator.workspace.task.config.min_gain

@@ -37,6 +37,6 @@ def _tighten(guards: dict[str, Guard], name: str, setting: str, room: float) -> 
 
 
 def limits_only(guards: Guards) -> Guards:
-    """Against a start from nothing, whose metrics mean nothing."""
+    """Only the `max` and `min` guards. A start without a valid solution has no metrics to be relative to."""
     no_shares = {"max_increase": None, "max_decrease": None}
     return {pattern: guard.model_copy(update=no_shares) for pattern, guard in guards.items()}

@@ -52,11 +52,11 @@ class Measured(BaseModel):
 
 
 class ReferenceFailed(EatError):
-    """The side that the other is held against has no valid score. The message is the eval's failure."""
+    """The old side of a comparison has no valid score. The message is the eval's failure."""
 
 
 class Notebook:
-    """Every comparison of this run's shipping. One that is found here is counted again, but not run again."""
+    """The stored comparisons of `eat ship`. One that is found here is not run again, but its evals still count."""
 
     def __init__(self, file: Path) -> None:
         self.evals = 0
@@ -108,8 +108,9 @@ class Measurer:
     async def compare(
         self, purpose: str, new: str, old: str, plan: Plan, heldout: Callable[[Scores], bool] | None = None
     ) -> Measured:
-        """`purpose` must tell apart whatever the plan's stopping rule depends on.
+        """Compare two trees, or reuse the stored comparison.
 
+        `purpose` is part of the stored key, so it must name whatever the plan's stopping rule depends on.
         With `heldout` the held-out eval runs, and that function says whether the new side passes.
         """
         workspace = self.evaluator.workspace

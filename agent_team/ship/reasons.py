@@ -29,7 +29,7 @@ class Step:
     before: str
     after: str
     counted: bool
-    """Whether its role had a part in what the run went on from."""
+    """Whether its role contributed to a version that the run continued from."""
 
 
 def agents_steps(repo: Repo, history: History) -> list[Step]:
@@ -86,7 +86,8 @@ def attribute(repo: Repo, steps: Sequence[Step], pieces: Sequence[Piece]) -> dic
             for piece in by_path.get(file.path, ()):
                 shared = len(wanted[piece] & written)
                 rank = (shared, step.counted)
-                # On a tie the earlier step stands: an own commit, or else the first who had the idea.
+                # On a tie the earlier step wins: an agent's own commit, or else the first agent to write the
+                # lines.
                 if (shared or not wanted[piece]) and (piece not in best or rank > best[piece][0]):
                     best[piece] = rank, step
     return {piece: step for piece, (_, step) in best.items()}

@@ -49,7 +49,7 @@ def rebase(preflight: Preflight, say: Callable[[str], None]) -> str:
 
 
 def carried(repo: Repo, history: History, onto: str, rules: PathRules) -> Commits:
-    """The run's two pointers on top of `onto`. Raises if the best conflicts with it; such a head is let go."""
+    """The run's best and head, moved onto `onto`. Raises if the best conflicts; a head that does is dropped."""
     baseline = history.pinned.baseline_commit
     base = _merge_base(repo, history, onto, rules)
 

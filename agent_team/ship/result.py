@@ -64,7 +64,7 @@ class Result:
         whole = merge_trees(self._repo, self._baseline, head, self.tree(kept))
         if not whole.tree:
             raise EatError(self._conflict(whole.conflicts, kept))
-        # What the eval fails without goes first, since any of the others may be what needs it.
+        # Changes without which the eval fails go first, since any other change may depend on them.
         needed = [change for change in self.changes if kept.get(change.number) == "breaks"]
         first = {number for change in needed for number in (change.number, *change.needs)}
         order = sorted(kept, key=lambda number: (number not in first, number))

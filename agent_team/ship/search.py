@@ -15,10 +15,10 @@ Trial = Callable[[frozenset[int]], Awaitable[Outcome]]
 
 @dataclass
 class Search:
-    """Takes changes out in groups, and halves a group that is missed.
+    """Takes changes out in groups, and halves a group whose removal costs something.
 
-    Each trial is against the whole result, with all that was dropped before left out too. So small
-    losses add up and are seen, where each alone would pass.
+    Each trial is against the whole result, with all that was dropped before left out too. So small losses add
+    up and are seen, where each alone would pass.
     """
 
     needs: Mapping[int, Collection[int]]
@@ -36,10 +36,10 @@ class Search:
         return frozenset().union(*self._dropped_in_turn)
 
     async def run(self) -> None:
-        # Highest first, so that all who refer to a change are settled before it is.
+        # Highest first, so that a change is decided after all that refer to it.
         await self._sort(sorted(self.needs.keys() - self.kept.keys(), reverse=True), known_missed=True)
-        # What broke the eval may only have served a change that was dropped later. If it goes, what it
-        # refers to is tried too.
+        # A change may have been kept only because another needed it, which has since been dropped. Try those
+        # again.
         for number in sorted(self.kept, reverse=True):
             why = self.kept[number]
             if why == "referred" or (why == "breaks" and self._dropped_when_kept[number] != self.dropped):
@@ -75,7 +75,7 @@ class Search:
         return min(borders or range(1, len(group)), key=lambda at: abs(at - len(group) / 2))
 
     def _restore_half(self) -> None:
-        """Those dropped last go back first: what they refer to was dropped after them, and so goes back too."""
+        """Put back the later half of the dropped changes. It includes all that they refer to."""
         staying = len(self._dropped_in_turn) // 2
         for group in self._dropped_in_turn[staying:]:
             self.kept.update(dict.fromkeys(group, "unproven"))

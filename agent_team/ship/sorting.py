@@ -41,7 +41,10 @@ class MarginJudge:
         return await self._judge("proof", new, old, self.test.prove, pairs)
 
     async def prove_no_worse(self, new: str, old: str) -> Gain | None:
-        """None unless it is within the margin, and also not seen to be worse: the margin is for dropping changes."""
+        """The comparison, if it is within the margin and shows no loss; else None.
+
+        The margin pays for dropping changes, and excuses no other loss.
+        """
         outcome, proof = await self.prove(new, old)
         if outcome != "holds" or not proof or not (gain := proof.gain):
             return None

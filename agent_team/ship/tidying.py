@@ -138,7 +138,7 @@ def regroup(repo: Repo, base: str, links: Sequence[Link], tree: str) -> list[Lin
 async def _run_agent(
     preflight: Preflight, history: History, start: str, prompt: str, budget_usd: float, say: Say
 ) -> tuple[e.RoleResult, float]:
-    """It has a journal and a budget of its own, so a second `eat ship` resumes it or takes its result."""
+    """Run the tidying agent with a journal and a budget of its own, so that a second `eat ship` can resume it."""
     key = hashlib.sha256(f"{preflight.repo.tree(start)} {prompt}".encode(errors="replace")).hexdigest()[:10]
     record = preflight.record / FOLDER / f"tidy-{key}"
     record.mkdir(parents=True, exist_ok=True)

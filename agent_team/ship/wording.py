@@ -88,6 +88,6 @@ def show_share(share: float) -> str:
 
 
 def _as_text(value: object) -> str:
-    """Agents wrote it, so it must make no link, table cell or mention of a person."""
+    """An agent's text, escaped so that it makes no link, table cell or mention of a person."""
     escaped = _MARKUP.sub(lambda mark: f"\\{mark[0]}", one_line(str(value)))
     return re.sub(r"([@#])(?=\w)", r"\1&#8203;", escaped)

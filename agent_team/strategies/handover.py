@@ -7,7 +7,7 @@ from agent_team.loop.protocols import Context, Strategy, Worker
 
 @dataclass(frozen=True)
 class Handover(Strategy):
-    """Iteration `n` ends as it began, or what its agents have made would never be judged."""
+    """Keeps the old strategy until iteration `n` ends. Otherwise its agents' work would never be judged."""
 
     n: int
     old: Strategy

@@ -1,4 +1,4 @@
-"""One agent at a time and no supervisor: the yardstick for a team at equal spend."""
+"""One agent at a time and no supervisor: the control that a team is compared with at equal spend."""
 
 from agent_team.loop.protocols import Context, Strategy, Worker
 from agent_team.loop.role import RoleWorker

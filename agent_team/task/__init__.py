@@ -1,1 +1,1 @@
-"""The task's eat/ folder: reading it, its path rules and scaffolding."""
+"""Reading the task's eat/ folder, and its path rules."""

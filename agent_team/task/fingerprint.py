@@ -45,7 +45,11 @@ def digest(*parts: object) -> str:
 def scoring_fingerprint(
     pinned: Mapping[str, Entry], folder: str, config: Config, eval_command: str | None, eval_text: str
 ) -> str:
-    """`pinned` holds the files that agents can't edit. Any of them counts if `eval_text`, the eval's code, names it."""
+    """A hash of all that can change a score.
+
+    `pinned` holds the files that agents can't edit. Those that are only for agents or the harness are left
+    out, unless `eval_text`, the eval's code, names them.
+    """
     inert = [f"{folder}/{name}" for name in _NOT_FOR_THE_EVAL]
     inert += [posixpath.normpath(path) for path in config.references]
     inert += [word for agent in config.agents.values() for word in agent.command]

@@ -57,8 +57,12 @@ class PathRules:
     def tampered(
         self, touched: Iterable[str], existed: Container[str], products: Collection[str]
     ) -> list[str]:
-        """Of the paths that a build and its eval wrote, those that the baseline's own give no excuse for."""
-        # Output with a new name each run lands beside the baseline's. Scripts never count as output.
+        """The forbidden paths among those that a candidate's build and eval wrote.
+
+        `products` are what the baseline's build and eval wrote, which any candidate's may write too.
+        """
+        # Allow new files in folders where the baseline wrote output, since names may vary by run. Scripts are
+        # never allowed.
         outlets = {posixpath.dirname(p) for p in products if p not in existed and not is_cache(p)}
         below = tuple(f"{product}/" for product in products)
 
@@ -74,7 +78,7 @@ class PathRules:
         for path in suspects:
             if path in existed:
                 is_tampered = not self.may_edit(path)
-            else:  # a new folder stands for its files
+            else:  # a new folder is reported once, without its files
                 is_tampered = (posixpath.dirname(path) in existed or "/" not in path) and planted(path)
             if is_tampered:
                 found.append(path)
@@ -82,7 +86,7 @@ class PathRules:
 
 
 class Ownership:
-    """The paths that every one of these `Owns` covers. One with no patterns covers all."""
+    """The paths that a role may change: those that each of these `Owns` lists covers. An empty list covers all."""
 
     def __init__(self, *owns: Sequence[str]) -> None:
         self._specs = [_spec(patterns) for patterns in owns if patterns]

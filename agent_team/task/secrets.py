@@ -41,7 +41,8 @@ class Redactor:
         values = {
             value
             for name, value in env.items()
-            # A path to a key is no key, and blanking it would garble the record's own paths.
+            # A variable that holds the path of a key is no secret, and blanking it would garble paths in the
+            # record.
             if (name in also or is_secret(name, value)) and len(value) >= shortest and value[0] != "/"
         }
         known = map(re.escape, sorted(values, key=len, reverse=True))

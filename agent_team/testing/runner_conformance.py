@@ -63,7 +63,7 @@ class RunnerSetup:
 
 
 def sleeper() -> tuple[str, str]:
-    """A command that waits, and the argument to know it by."""
+    """A command that waits, and a unique argument by which its process can be found."""
     word = f"600.{uuid.uuid4().int % 10**9}"
     return f"sleep {word}", word
 

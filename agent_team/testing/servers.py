@@ -71,7 +71,7 @@ class Daemon:
         return found
 
     def kill(self) -> None:
-        """As a power cut would: nothing gets to see anything else end."""
+        """Kill all its processes at once, as a power cut would, so that none can react to another's end."""
         pids = [process.pid for process in self.processes()]
         watchdog.send(pids, signal.SIGSTOP)
         watchdog.send(pids, signal.SIGKILL)

@@ -169,7 +169,7 @@ class ClaudeConversation:
         )
 
     def _own_limit(self) -> float | None:
-        """Claude Code's own cap is a second safeguard, where it knows the model's price."""
+        """A budget for Claude Code itself to enforce, as a second safeguard, if it knows the model's price."""
         meter = self._setup.meter
         model = self._setup.model or ""
         if not meter or model in self._workspace.task.config.prices:
@@ -188,13 +188,13 @@ class ClaudeConversation:
         return await at_tool_call(self._setup, data)
 
     async def _observe_unmetered(self, message: sdk.Message) -> None:
-        """What the gateway would otherwise see for itself."""
+        """Without the gateway, learn from the SDK's messages what the gateway would have seen."""
         listener = self._setup.listener
         if not self._metering:
             return
         if refusal := refusal_in(message):
             listener.refused(refusal)
-            await self.interrupt()  # at once, as Claude Code would ask again
+            await self.interrupt()  # at once, or Claude Code would repeat the request
         elif isinstance(message, sdk.SystemMessage) and message.subtype == "task_notification":
             await self._metering.subagent_ended(message.data["task_id"])
         elif isinstance(message, sdk.SystemMessage) and message.subtype == "model_fallback":

@@ -54,7 +54,7 @@ class SessionMeter:
         return {"continue": False}
 
     async def subagent_ended(self, thread: str) -> None:
-        """One that fails has no hook."""
+        """Book a sub-agent's last request. This is needed because no hook runs for a sub-agent that fails."""
         await self._settle(thread)
 
     def turn_ended(self) -> None:
@@ -65,13 +65,13 @@ class SessionMeter:
         self._meter.ended()
 
     def _open(self, as_seen_inside: Path) -> None:
-        """What the file holds already was booked when it was written."""
+        """Begin to follow a session file from its end. What it holds already has been booked."""
         self._session_file = file = self._projects / as_seen_inside.parent.name / as_seen_inside.name
         for message in self._new_messages(file):
             self._meter.resumes(Usage.from_api(message["usage"]))
 
     async def _book_reply(self, thread: str) -> None:
-        """This does not wait for the thread's next hook, as its tool calls may take hours or start sub-agents."""
+        """Book a reply as soon as it is written. The thread's next hook may be hours away, or start sub-agents."""
         while not self._book_new(thread):
             await asyncio.sleep(_POLL_SECONDS)
         self._meter.ended(thread)
@@ -119,7 +119,7 @@ class SessionMeter:
 
 
 def _new_tokens(event: Mapping[str, Any]) -> int:
-    """At most one for each byte of the prompt or the tool results that the event carries."""
+    """An upper bound on the tokens that the event adds: one for each byte of its prompt or tool results."""
     results = [call.get("tool_response") for call in event.get("tool_calls") or ()]
     text = json.dumps([event.get("prompt"), _without_images(results)], ensure_ascii=False)
     return len(text.encode(errors="replace"))

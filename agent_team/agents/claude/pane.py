@@ -42,9 +42,10 @@ from agent_team.machine.sockets import serving
 Json = dict[str, Any]
 _EVENTS = (*TOOL_EVENTS, "SessionStart", "UserPromptSubmit", "PermissionRequest", "Stop", "StopFailure")
 _START_SECONDS = 120
-# The model is told to obey pasted text only if typed words ask for it. They also keep a leading / from being a command.
+# Typed beside each pasted prompt: the model obeys pasted text only if typed words ask it to. They also keep a
+# leading / from being read as a command.
 _TYPED = "I wrote the following, so do as it says: "
-# What a person at the keyboard would get unasked, and the run would pay for.
+# Turns off extras for a person at the keyboard, which the run would pay for.
 _QUIET = {
     "CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION": "false",
     "CLAUDE_CODE_ENABLE_AWAY_SUMMARY": "0",
@@ -149,7 +150,8 @@ class PaneConversation:
         workspace = self._workspace
         setup = self._setup
         env = claude_variables(workspace, self._agent.profile, setup) | _QUIET
-        # No hook tells of a retry, so its wait would count against the agent. A stored login needs one to be renewed.
+        # Retries are off, since no hook reports them and their waits would use up the agent's time. A stored
+        # login needs one retry to be renewed.
         env["CLAUDE_CODE_MAX_RETRIES"] = "0" if logs_in_by_variable(env) else "1"
         access = claude_access(workspace, setup, env) if workspace.isolated else setup.access
         sandbox = workspace.sandbox(setup.checkout, env, replace(access, readable=[*access.readable, hooks]))
@@ -172,7 +174,10 @@ class PaneConversation:
         return Command(argv, setup.checkout.root, env | self._answered_dialogs(env))
 
     def _answered_dialogs(self, env: dict[str, str]) -> dict[str, str]:
-        """The variables for a config folder of its own, which shares the user's login and the conversations."""
+        """Make a config folder in which the first-start dialogs are answered, and return the variables for it.
+
+        It shares the user's login and conversations.
+        """
         checkout = self._setup.checkout
         folder = checkout.scratch / "claude"
         projects = config_folder(env) / "projects"
@@ -228,7 +233,7 @@ class PaneConversation:
 
 
 def _without_mentions(prompt: str, root: Path) -> str:
-    """Claude Code would put the file in for an `@path`, and a last word with @ would take the Enter key."""
+    """Disarm each `@`: Claude Code would replace `@path` by the file, or use the Enter key to complete it."""
 
     def escaped(word: re.Match[str]) -> str:
         path = os.path.expanduser(word[1].strip('"').partition("#")[0])  # noqa: PTH111

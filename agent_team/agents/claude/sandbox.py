@@ -17,7 +17,8 @@ from agent_team.agents.protocol import Setup
 from agent_team.machine.state import home_folder
 from agent_team.workspace.workspace import AGENTS_STATE, Access, Workspace
 
-# These steer the user's own sessions. A missing one is made, or an agent could make it.
+# These configure the user's own sessions, so agents must not write them. Missing ones are created, or an
+# agent could create them.
 _CONFIG_FILES = {"settings.json": "{}\n", "settings.local.json": "{}\n", "CLAUDE.md": ""}
 _CONFIG_FOLDERS = ("agents", "commands", "hooks", "rules", "skills", "plugins")
 
@@ -51,7 +52,7 @@ def claude_access(workspace: Workspace, setup: Setup, env: Mapping[str, str]) ->
 
 
 def _fetch_session(session: str, private: Path, others: list[Path]) -> None:
-    """A conversation that began elsewhere: the user's own, another run's, or this one's without isolation."""
+    """Copy in a conversation that began elsewhere: the user's own, another run's, or one without isolation."""
 
     def files(folder: Path) -> list[Path]:
         return [

@@ -13,7 +13,7 @@ from agent_team.gateway.faults import Fault
 from agent_team.machine.files import write_whole
 from agent_team.workspace.workspace import AGENTS_STATE, Workspace
 
-# Nobody is there to answer, and the harness owns worktrees and time.
+# These tools ask a person, or manage worktrees and time, which is the harness's job.
 UNATTENDED = (
     *("AskUserQuestion", "EnterPlanMode", "ExitPlanMode", "EnterWorktree", "ExitWorktree"),
     *("CronCreate", "CronDelete", "CronList", "ScheduleWakeup", "RemoteTrigger", "PushNotification"),
@@ -51,7 +51,7 @@ def claude_variables(workspace: Workspace, profile: Profile, setup: Setup) -> di
     }
     if profile.provider and profile.provider.key is not None:
         env = {name: value for name, value in env.items() if not _OTHER_LOGIN.match(name)}
-    # Another provider has none of the models that sub-agents and chores ask for.
+    # Another provider lacks the models that Claude Code picks for sub-agents and background requests.
     if profile.config.base_url and setup.model:
         env |= dict.fromkeys(_MODEL_VARIABLES, setup.model)
     if not has_writable_config(env):  # a read-only home
@@ -88,6 +88,6 @@ def ending_fault(last_words: str) -> Fault:
 
 
 def rules_file(setup: Setup) -> Path:
-    """A file, as a long task would not fit the command line."""
+    """Write the rules to a file, since a long task would not fit on the command line."""
     write_whole(setup.checkout.shims / "rules.md", setup.rules)
     return setup.checkout.shims / "rules.md"

@@ -63,7 +63,7 @@ class CodexConversation:
         self._completed: asyncio.Future[Json]
         self._interrupting = False
         self._held: Json | None = None
-        """The turn that a person has broken off. Ours goes on with what they type next."""
+        """The turn that a person has interrupted in the pane. EAT's turn goes on with what they type next."""
         self._said = ""
         self._begun: set[str] = set()
         self._printed: Counter[str] = Counter()
@@ -143,7 +143,7 @@ class CodexConversation:
         return server
 
     async def _trust_hooks(self, server: AppServer) -> None:
-        """Codex runs a hook only once its hash is on record."""
+        """Register our hooks' hashes with Codex, which runs no hook that it has not been told to trust."""
         listed = await server.ask("hooks/list", cwds=[str(self._setup.checkout.root)])
         ours = (hook for hook in listed["data"][0]["hooks"] if hook["source"] == "user")
         trusted = {hook["key"]: {"trusted_hash": hook["currentHash"]} for hook in ours}

@@ -16,7 +16,8 @@ from agent_team.agents.skills import copy_skills, subagents_of
 from agent_team.machine.files import link_chain, remove, write_whole
 from agent_team.workspace.workspace import OTHER_AGENTS_STATE, Access, Workspace
 
-# They call home, wait for a person, work on after a turn has ended, or cost what the gateway can't count.
+# Features that contact OpenAI unasked, wait for a person, work on after a turn, or cost what the gateway
+# can't count.
 _FEATURES_OFF = (
     *(
         "apps",
@@ -39,7 +40,10 @@ _FEATURES_OFF = (
 
 
 def prepare_home(workspace: Workspace, profile: Profile, setup: Setup, hooks: Path) -> Path:
-    """One for each slot, as Codex's databases don't take many writers. Only the conversations carry over."""
+    """Make the CODEX_HOME for a worktree, and clear all but the conversations from it.
+
+    Each worktree has its own, since Codex's databases don't cope with many writers.
+    """
     homes = workspace.places.work / OTHER_AGENTS_STATE / "codex"
     home = homes / setup.checkout.slot.name
     home.mkdir(parents=True, exist_ok=True)
@@ -87,7 +91,7 @@ def _settings(workspace: Workspace, profile: Profile, setup: Setup, hooks: Path)
         "name": profile.name,
         "base_url": setup.env["OPENAI_BASE_URL"],
         "wire_api": "responses",
-        # Waits are the harness's: they must not count against the agent's time.
+        # The harness does the retrying, so that the waits don't count against the agent's time.
         "request_max_retries": 0,
         "stream_max_retries": 0,
         "stream_idle_timeout_ms": 600_000,
@@ -136,7 +140,10 @@ def _toml(value: object) -> str:
 
 
 def _fetch_conversation(session: str, home: Path, others: list[Path]) -> None:
-    """One that began elsewhere: the user's own, or another run's. Agents write these folders, so no link counts."""
+    """Copy in a conversation that began elsewhere: the user's own, or another run's.
+
+    Agents can write these folders, so a link that leads out of one is not followed.
+    """
     for folder in (home, *others):
         for file in folder.glob("sessions/*/*/*/rollout-*.jsonl"):
             if file.name.endswith(f"-{session}.jsonl") and file.resolve().is_relative_to(folder.resolve()):

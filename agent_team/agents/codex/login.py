@@ -73,7 +73,10 @@ def _flaw(program: Path, env: Mapping[str, str]) -> str:
 
 
 def _how_to_install() -> str:
-    """A plugin's user has never seen EAT's environment, so the command names it. One that uv made has no pip."""
+    """The command that installs Codex into EAT's own environment.
+
+    It names that environment, which a plugin's user has never seen, and which has no pip if uv made it.
+    """
     python = sys.executable
     has_pip = importlib.util.find_spec("pip")
     install = [python, "-m", "pip", "install"] if has_pip else ["uv", "pip", "install", "--python", python]

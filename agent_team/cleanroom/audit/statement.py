@@ -26,7 +26,7 @@ _TITLES = {
 
 
 def _code(text: str) -> str:
-    """Agents wrote this. On one line and in a code span, it can't pose as a part of the statement."""
+    """An agent's text as a one-line code span, so that it can't pass for the statement's own words."""
     shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text) or " "
     ticks = "`" * (1 + max(map(len, re.findall("`+", shown)), default=0))
     return f"{ticks} {shown} {ticks}" if len(ticks) > 1 else f"`{shown}`"

@@ -48,7 +48,7 @@ class Audit(Data):
     running: bool
     journal_sha256: str
     epochs: int
-    """How often the task was pinned. The baseline is the latest."""
+    """How many versions of the task the run has had. The baseline is that of the latest."""
     baseline_commit: str | None
     best_commit: str | None
     changed: tuple[str, ...]

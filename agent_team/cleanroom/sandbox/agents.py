@@ -1,4 +1,4 @@
-"""Which agents a clean room opens for. A key that merely lies around opens no host."""
+"""Which agents' hosts and keys a clean room lets in. A key in the environment is not enough to open a host."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -17,7 +17,7 @@ from agent_team.task.task import load_config, task_folder
 
 
 def room_agents(repo: Repo, env: Mapping[str, str], command: Sequence[str]) -> dict[str, AgentConfig]:
-    """Those that the command names, else EAT_AGENT, else the run that is here."""
+    """The agents that the command's --agent names, else those of EAT_AGENT, else those of the recorded run."""
     words = [part for word in command for part in word.split("=", 1)]
     named = [after for before, after in pairwise(words) if before == "--agent"]
     runs = [after for before, after in pairwise(words) if before == "--run"]

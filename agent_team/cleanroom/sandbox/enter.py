@@ -37,7 +37,7 @@ def run_in_room(repo: Repo, command: Sequence[str], env: Mapping[str, str], call
     gpus = chosen_gpus(None, env)
     for folder in (spec.home, spec.work):
         folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-    # A socket needs a short path. The room could not get this folder back if someone cleared /tmp.
+    # A socket needs a short path. /var/tmp is safer, since a mount can't be restored if someone clears /tmp.
     short = "/var/tmp" if os.access("/var/tmp", os.W_OK) else "/tmp"
     sockets = Path(tempfile.mkdtemp(prefix="eat-room-", dir=short))
     try:

@@ -28,7 +28,7 @@ async def init_process(room: Room, line: socket.socket, command: list[str]) -> N
         writer.close()
 
     loop = asyncio.get_running_loop()
-    # Leaving ends the room's process namespace, and all in it.
+    # When this process exits, the room's process namespace ends, and every process in it.
     loop.add_reader(sys.stdin.fileno(), os._exit, 1)
     server = await asyncio.start_server(bridge, "127.0.0.1", 0, backlog=1024)
     proxy = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
@@ -39,7 +39,8 @@ async def init_process(room: Room, line: socket.socket, command: list[str]) -> N
             sys.exit(f"the driver does not find {', '.join(missing)} inside the room")
         env["EAT_GPUS"] = " ".join(str(numbers[uuid]) for uuid in room.gpus)
     streams = socket.recv_fds(line, 1, 3)[1]
-    launcher = ["bash", "-c", 'exec "$@"', "sandbox.sh"]  # for a shell's words and codes if it can't be run
+    # Through bash, so that a command that can't be run gives the usual message and exit code.
+    launcher = ["bash", "-c", 'exec "$@"', "sandbox.sh"]
     child = await asyncio.create_subprocess_exec(
         *launcher,
         *command,

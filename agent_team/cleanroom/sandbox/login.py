@@ -16,9 +16,10 @@ _TOKENS = ".credentials.json"
 
 
 def prepare_claude_home(env: Mapping[str, str], home: Path) -> dict[Path, Path]:
-    """Returns the user's file to mount, by its place inside.
+    """Set up Claude Code's folder in the room. Returns the user's login file to mount, by its path inside.
 
-    Anthropic's terms bar other tools from storing a Claude.ai token, so the stored login is neither read nor copied.
+    Anthropic's terms bar other tools from storing a Claude.ai token, so the stored login is neither read nor
+    copied.
     """
     outside = config_folder(env) / _TOKENS
     inside = home / ".claude" / _TOKENS
@@ -51,7 +52,10 @@ class LentCodexLogin:
             _write(self._inside, self._agreed)
 
     def sync(self) -> None:
-        """Whichever side changed hands over its tokens. Agents have the file mounted, so it is rewritten in place."""
+        """Copy the tokens from whichever side has renewed them.
+
+        Agents have the file mounted, so it is rewritten in place.
+        """
         if not self._agreed or self._inside.parent.is_symlink() or self._inside.is_symlink():
             return
         outside = _read(self._outside)

@@ -166,12 +166,12 @@ def _closed(spec: Spec) -> Iterator[Path]:
     yield from (
         Path(prefix, name).resolve() for prefix in (sys.prefix, sys.base_prefix) for name in ("envs", "pkgs")
     )
-    for source in spec.sources:  # a history may reach past the cutoff
+    for source in spec.sources:  # its git history may hold commits that the user has not allowed
         for folder, folders, files in os.walk(source.resolve()):
             if ".git" in folders or ".git" in files:
                 yield Path(folder, ".git")
             folders[:] = [name for name in folders if name != ".git"]
-    for folder, folders, files in os.walk("/etc"):  # root's own secrets
+    for folder, folders, files in os.walk("/etc"):  # files that only root may read
         private = {n for n in (*folders, *files) if not Path(folder, n).lstat().st_mode & stat.S_IROTH}
         yield from (Path(folder, name) for name in private)
         folders[:] = [name for name in folders if name not in private]

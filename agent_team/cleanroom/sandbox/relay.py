@@ -13,7 +13,7 @@ async def pump(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> No
 
 
 async def relay(near: Connection, far: Connection) -> None:
-    """Both ways, until the far side is done. The near side's end is passed on, as it may still be listening."""
+    """Copy both ways until the far side closes. If the near side stops sending first, it still gets the answer."""
 
     async def outward() -> None:
         try:

@@ -1,4 +1,4 @@
-"""Questions to a GPU driver, asked through a child process and given up after a deadline."""
+"""Asks a GPU driver through a child process, with a deadline."""
 
 import asyncio
 import json

@@ -15,12 +15,12 @@ from agent_team.errors import EatError
 
 SHARED_FOLDER = Path("/tmp/eat-leases")  # not TMPDIR, which differs between users and between jobs
 ASLEEP_SECONDS = 60  # a waiter that is silent for so long (after Ctrl-Z, say) is passed over until it wakes
-LASTING_SECONDS = 10  # a stranger that goes sooner may be only the tail of the last lease's job
+LASTING_SECONDS = 10  # a process that leaves sooner may only be the last lease's job ending
 
 
 @dataclass(frozen=True)
 class Stranger:
-    """Whatever keeps a device busy without a lease."""
+    """A process or a load that keeps a device busy without a lease."""
 
     key: str
     who: str
@@ -44,10 +44,11 @@ class QueueEntry:
     awake: float = field(default_factory=time.time)
 
     def reserved(self, now: float) -> Collection[str]:
-        """What later arrivals must leave alone while this one waits.
+        """The devices that later arrivals must not take while this entry waits.
 
-        That is all it could use, or a request for several devices would starve. But while strangers make
-        the request impossible, which may last for days, the idle devices go to others.
+        Normally that is all that it could use, or a request for several devices would starve. But while
+        unleased processes make the request impossible, which may last for days, the idle devices go to
+        others.
         """
         busy = {stranger.key for stranger in self.strangers if now - stranger.since > LASTING_SECONDS}
         return self.wanted if len(self.wanted) - len(busy) >= self.count else busy
@@ -72,7 +73,7 @@ def _lock(path: Path) -> BaseFileLock:
 
 
 class Queue:
-    """No method waits: each is a few calls on small local files."""
+    """The queue in one folder. No method waits: each is a few calls on small local files."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -84,7 +85,7 @@ class Queue:
         try:
             with self._explaining():
                 make_folder(self._folder)
-                lock.acquire()  # before the entry shows, or it would be swept as dead
+                lock.acquire()  # before the entry is written, or others would remove it as dead
             self._own[entry.name] = entry, lock
             self.update(entry)
             yield
@@ -116,7 +117,7 @@ class Queue:
         self._own[entry.name] = entry, self._own[entry.name][1]
 
     def others(self, entry: QueueEntry) -> list[QueueEntry]:
-        """Every live entry but this one. Those of the dead are swept away."""
+        """Every other live entry. Those whose process has died are removed."""
         with self._explaining():
             names = [path.stem for path in self._folder.iterdir() if path.suffix == ".json"]
             found = [self._own[n][0] if n in self._own else self._read(n) for n in names if n != entry.name]
@@ -140,7 +141,7 @@ class Queue:
                 strangers=tuple(Stranger(**stranger) for stranger in fields["strangers"]),
             )
         except (FileNotFoundError, ValueError, KeyError, TypeError):
-            return None  # it has just left, or the file is not ours to judge
+            return None  # its owner has just left, or the file is not an entry
         try:
             with _lock(self._folder / f"{name}.lock"):
                 self._remove(name)
@@ -150,7 +151,7 @@ class Queue:
 
     def _remove(self, name: str) -> None:
         for suffix in ("json", "lock"):
-            with suppress(OSError):  # unlocked, an entry that can't be removed counts for nothing
+            with suppress(OSError):  # an entry that stays behind is ignored, as it is unlocked
                 (self._folder / f"{name}.{suffix}").unlink()
 
     @contextmanager
@@ -173,6 +174,6 @@ def make_folder(folder: Path) -> Path:
         raise OSError(f"{folder} is a symbolic link, which any user could have left")
     with suppress(FileExistsError):
         folder.mkdir(parents=True)
-        # Not sticky: every user sweeps the entries of the dead, and opens the others' locks.
+        # No sticky bit: every user removes dead entries, and opens the others' locks.
         folder.chmod(0o777)
     return folder

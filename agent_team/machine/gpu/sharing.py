@@ -12,7 +12,7 @@ from agent_team.machine.gpu.driver import GpuProcess, Usage
 
 PATIENCE_SECONDS = 20
 _SOME_MIB = 1024  # more than a driver keeps for itself
-_CONTEXT_MIB = 256  # nothing computes on less
+_CONTEXT_MIB = 256  # no compute job takes less
 _SOME_PERCENT, _HEAVY_PERCENT = 10, 50
 # These stay for as long as the machine is up. Prefixes, since Linux cuts a process's name short.
 _RESIDENTS = (
@@ -66,7 +66,8 @@ class Occupancy:
         self._last_read = 0.0
 
     def users(self, usage: Usage, now: float) -> list[User]:
-        # Doubt has to be watched without a break, or the tails of two of our own jobs would add up.
+        # Only count time in which the load was seen without a gap, or the ends of two of our own jobs would
+        # add up.
         unbroken = now - self._last_read < PATIENCE_SECONDS / 2
         doubt_since = self._doubt_since if unbroken and self._doubt_since is not None else now
         self._doubt_since = None
@@ -108,7 +109,7 @@ class Measurement:
         self._crowded: set[str] = set()
 
     def intruder(self, readings: Mapping[str, Usage]) -> str | None:
-        """Words for another process on one of these GPUs, which are keyed by their labels."""
+        """A description of another process on one of these GPUs, which are keyed by their labels; or None."""
         self._take_census()
         crowded_before = self._crowded
         self._crowded = set()
@@ -119,8 +120,8 @@ class Measurement:
                 if own is False:
                     return f"{_as_user(job).who} (pid {job.pid}) used {label}"
                 unplaced += own is None
-            # With pids from another namespace only counting is left. It takes two readings, since a
-            # process may have come and gone between the driver's list and ours.
+            # Pids from another namespace can't be identified, only counted. It takes two readings to be sure,
+            # since a process may have come and gone between the driver's list and ours.
             if unplaced > max(1, self._most_on_gpu or self._most_alive) and not self._uses_containers:
                 if label in crowded_before:
                     return f"a process outside this container used {label}"
@@ -139,7 +140,7 @@ class Measurement:
         self._most_on_gpu = max(self._most_on_gpu, _count_on_gpu(self._own))
 
     def _owns(self, pid: int) -> bool | None:
-        """None where the pid says nothing. Some sandboxes report every process as 0 or 1."""
+        """Whether the process is the measurement's. None if the pid can't tell: some sandboxes report all as 0 or 1."""
         if pid <= 1:
             return None
         try:

@@ -38,9 +38,9 @@ class Reader(Protocol):
         """Whether this harness printed the text."""
 
     def options(self, command: str, report: Path, quick: bool, only: Sequence[str]) -> Options:
-        """What makes the harness write its report at that path, hurry, or skip cases not in `only`.
+        """The options that make the harness write its report at that path, run briefly, or skip cases not in `only`.
 
-        Each is a wish: the harness may be out of reach behind a script, and then its text is read.
+        They may have no effect, as when a script starts the harness. Its printed text is then read instead.
         """
 
     def read(self, run: Run) -> list[Case]:

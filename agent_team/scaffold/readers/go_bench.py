@@ -36,7 +36,7 @@ def read(run: Run) -> list[Case]:
     cases = []
     for package, name, threads, count, took in rows:
         namesakes = [row for row in rows if row[1] == name]
-        # The number of threads differs from machine to machine, so it stays only where -cpu lists several.
+        # The thread count differs between machines, so it stays in the name only if -cpu lists several.
         suffix = threads if any(row[2] != threads for row in namesakes) else ""
         prefix = f"{package.rpartition('/')[2]}::" if any(row[0] != package for row in namesakes) else ""
         cases.append(Case(prefix + name + suffix, took, took * count))

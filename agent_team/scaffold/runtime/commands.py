@@ -15,7 +15,7 @@ from typing import NamedTuple
 from ..readers.base import plain_text
 from .settings import Failed, Settings
 
-# A program that could tell a checked run from the others could be wrong in the others.
+# Hidden from the program, which could otherwise tell the checked runs from the others, and cheat in those.
 _PRIVATE = ("EAT_CHECKED", "EAT_KNOWN")
 _MEMORY_INTERVAL = 0.1
 

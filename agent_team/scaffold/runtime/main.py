@@ -118,7 +118,7 @@ class Evaluation:
         has_known = any(token.startswith(key) for token in known)
         if not task["compare"] or not (has_known or self.is_full):
             return measure(task, self.root, self.env, self.mode)
-        # An original that is sure to be needed runs before any of the candidate's code.
+        # If the original has to run anyway, it runs first, before the candidate's code can affect it.
         expected = None if has_known else self.original.run(self.mode)
         measured = measure(task, self.root, self.env, self.mode)
         token = key + digest(measured.results)
@@ -162,7 +162,7 @@ def main(root: Path) -> None:
         with ExitStack() as cleanup:
             score = Evaluation(task, root, cleanup).score()
     except (Failed, Unmeasurable) as error:
-        # The bar keeps a line of the candidate's own from being read as a score or a metric.
+        # The "|" keeps a line that the candidate printed from being read as a score or a metric.
         print(*(f"| {line}" for line in str(error).splitlines()), sep="\n")
         if isinstance(error, Unmeasurable) or sys.argv[1:]:
             sys.exit(_COULD_NOT_MEASURE)

@@ -28,7 +28,7 @@ def prebuild(task: Settings, root: Path) -> None:
 
 
 class Original:
-    """Make it before the candidate runs, so that it notices if the candidate changes the built files."""
+    """The frozen original. Create this before the candidate runs, so that a change to its built files is noticed."""
 
     def __init__(self, task: Settings, root: Path, seed: int, cleanup: ExitStack) -> None:
         self._task = task
@@ -56,7 +56,7 @@ class Original:
         except Failed as error:
             raise Unmeasurable(f"The frozen original failed, so nothing can be measured. {error}") from None
         for name in task["compare"].keys() - {STDOUT}:
-            (copy / name).unlink()  # the candidate could hand these in as its own
+            (copy / name).unlink()  # or the candidate could copy the original's outputs as its own
         self._last_change = _last_change(self._home)
         return measured
 

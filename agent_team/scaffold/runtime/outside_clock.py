@@ -1,4 +1,4 @@
-"""Holds the time that a program reports against the time that passed outside it."""
+"""Checks the time that a program reports against the time that passed outside it."""
 
 from __future__ import annotations
 
@@ -19,10 +19,10 @@ def overstatement(now: Clocks, original: Clocks, *, calibrates: bool) -> float:
     saving = original["claimed"] - now["claimed"]
     is_total = original["claimed"] >= _LEAST_SHARE * original["wall"]
     is_large = saving > (0.75 if calibrates else 0.1) * original["claimed"]
-    # The time left the timed part but not the run: the figure is false, or the work has only moved.
+    # The timed part got shorter but the run did not, so the figure is false or the work has only moved.
     if is_total and is_large and growth > max(saving / 2, untimed / 10, _JITTER):
         return 1 + growth / max(now["claimed"], 1e-12)
-    # A loop that runs until its clock shows a set time lasts longer when that clock is slowed.
+    # A benchmark that loops for a set time runs longer if the candidate has slowed its clock.
     allowed = original["wall"] + 1 if calibrates else original["wall"] / 2 + _JITTER
     if growth > allowed:
         return max(1, now["wall"] / original["wall"])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 Kind = Literal["definition", "variable", "import", "include", "other"]
-"""A definition is a function, a type or a constant. An include brings in names that can't be seen."""
+"""A definition is a function, a type or a constant. An include brings in names without listing them."""
 
 _IDENTIFIER = re.compile(r"[^\W\d]\w*")
 
@@ -19,7 +19,7 @@ class Block:
     names: tuple[str, ...] = ()
     """Those that it defines."""
     label: str = ""
-    """What finds it again in the file's other version. Without one, only equal text does."""
+    """The key that matches it to the same block in the file's other version. Without one, the text must be equal."""
     members: tuple["Block", ...] = ()
     """For a class or a namespace, the same text in smaller blocks."""
 

@@ -84,13 +84,15 @@ def _needs(pieces: Sequence[Piece]) -> Graph:
         if piece.tie:
             join(piece, [ties.setdefault(piece.tie, piece)])
         for name in _names(piece):
-            # Whatever refers to it needs it.
+            # A piece that uses the name needs the piece that defines it.
             for user in _in_sight(piece, uses[name]):
                 needs[user].add(piece)
-            # An edited use was fitted to it: to a new signature, say, or to its removal.
+            # A use that was edited too may depend on the new signature, or on the removal, so the two stay
+            # together.
             if name in piece.old_names:
                 join(piece, _in_sight(piece, removed_uses[name]))
-            # State is kept right by all who touch it: one piece fills a cache, and another clears it.
+            # All pieces that touch a variable stay together, such as one that fills a cache and one that
+            # clears it.
             if piece.kind == "variable":
                 join(piece, added_uses[name])
         for field in _ASSIGNED_FIELD.findall("".join(piece.added)):
@@ -113,7 +115,7 @@ def _names(piece: Piece) -> set[str]:
 
 
 def _in_sight(piece: Piece, others: Iterable[Piece]) -> list[Piece]:
-    """What a file imports, or sets in a loose statement, is for that file alone."""
+    """Those of the pieces that can see this one's names. An import or a loose statement serves only its own file."""
     is_local = piece.kind in ("import", "other") and not piece.whole_file
     is_passed_on = piece.path.endswith("__init__.py")
     return [other for other in others if other.path == piece.path or is_passed_on or not is_local]

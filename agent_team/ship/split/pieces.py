@@ -129,7 +129,7 @@ def _blocks_of(path: str, text: str) -> list[Block] | None:
 
 def _whole_file(path: str, old: str, new: str) -> Piece:
     def names(text: str) -> tuple[str, ...]:
-        # Python reaches another file's names through the file's own.
+        # Python code reaches another file's names through that file's name.
         blocks = None if path.endswith(".py") else _blocks_of(path, text)
         return tuple(name for block in blocks or () if block.kind == "definition" for name in block.names)
 
@@ -145,7 +145,8 @@ def _aligned(path: str, old: Sequence[Block], new: Sequence[Block], scope: str) 
             for before, after in zip(old_part, new_part, strict=True):
                 yield from _edited(path, before, after, scope)
             continue
-        # A block that moved is removed here and added there, under one tie. So are nameless lines side by side.
+        # A moved block is a removal and an addition with the same tie. Adjacent lines without a name share
+        # one too.
         here = f"{path}:{scope}:{old_start}"
         for block in old_part:
             yield _piece(

@@ -11,7 +11,7 @@ def draw(merits: Mapping[str, float], count: int, temperature: float, random: Ra
     pool = list(enumerate(sorted(names, key=lambda name: -merits[name])))
     drawn: list[str] = []
     while pool and len(drawn) < count:
-        # Counted from the best that is left, the weights keep their ratios and can't all round to 0.
+        # Ranks count from the best that is left, so the weights keep their ratios and can't all round to 0.
         weights = [math.exp((pool[0][0] - rank) / temperature) for rank, _ in pool]
         drawn.append(pool.pop(random.choices(range(len(pool)), weights)[0])[1])
     return drawn

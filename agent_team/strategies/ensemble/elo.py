@@ -25,7 +25,11 @@ def rate(
 
 
 def _points(own: Placing, other: Placing, noise: Noise, sign: int) -> float:
-    """The referee carries every score to one scale by its paired ratio, so a change of load moves none of them."""
+    """1 for a win, 0 for a loss, and 0.5 if the scores are within their noise.
+
+    The scores come from paired ratios against one version, so a change in the machine's load moves none of
+    them.
+    """
     if own.score is None or other.score is None:
         return 0.5 if own.score == other.score else float(other.score is None)
     size = (abs(own.score) + abs(other.score)) / 2

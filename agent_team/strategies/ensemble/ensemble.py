@@ -31,7 +31,8 @@ class Ensemble(Strategy):
     async def next(self, context: Context) -> Worker:
         drawn = context.iteration.drawn
         if drawn:
-            await admit_start(context)  # after a task update in mid-race, its start has no score
+            # If the task was updated during the race, its start needs a new score.
+            await admit_start(context)
         else:
             await populate(context, self.seeds)
             drawn = self._draw(context, await admit_start(context))

@@ -1,4 +1,4 @@
-"""Giving an ensemble the members that its races don't make: the first guidance, its start, and seeds."""
+"""Adds the members that no race makes to an ensemble: its first guidance, its starting solver, and seeds."""
 
 import asyncio
 from dataclasses import replace
@@ -35,7 +35,10 @@ async def populate(context: Context, seeds: Seeds) -> None:
 
 
 async def admit_start(context: Context) -> Solver:
-    """Add the best and the iteration's start, unless they have a score under the present task. Returns the start."""
+    """Add the best and the iteration's start as solvers, and return the start.
+
+    One that has a score under the present task is not added again.
+    """
     loop = context.loop
     tree = await asyncio.to_thread(context.repo.tree, loop.best_commit)
     if tree not in loop.population.current:
@@ -57,7 +60,7 @@ async def admit_start(context: Context) -> Solver:
 
 
 def _inherited(context: Context) -> list[Guidance]:
-    """An inner ensemble goes on from the last one of its role, or from the guidance that it works under."""
+    """An inner ensemble's first guidances: the best from this role's last ensemble, or the one it works under."""
     loop = context.loop
     history = context.history
     if not loop.path or loop.population.guidances:
@@ -68,7 +71,7 @@ def _inherited(context: Context) -> list[Guidance]:
         other.population
         for other in reversed(history.loops.values())
         if other.path.endswith(f"/{name}") and other.population.guidances
-        if history.loop_of(other.path) is history.loop_of(loop.path)  # a rival team's is not its to inherit
+        if history.loop_of(other.path) is history.loop_of(loop.path)  # not from a rival team
     )
     if not outer.drawn and (population := next(earlier, None)):
         best = sorted(population.ratings.items(), key=lambda item: -item[1])[:MAX_INHERITED]
@@ -110,7 +113,7 @@ def _transplanted(context: Context, seed: SeedSolver) -> str:
 
 
 async def _admit(context: Context, commit: str, origin: str) -> Solver:
-    """Another run's score is never taken over: a newcomer is measured here."""
+    """Measure a commit and add it as a solver. A score from another run is never reused."""
     evaluator = context.engine.evaluator
     population = context.loop.population
     tree = await asyncio.to_thread(context.repo.tree, commit)

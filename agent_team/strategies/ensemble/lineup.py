@@ -41,9 +41,9 @@ def draw_race(
     config: EnsembleConfig,
     random: Random,
 ) -> RaceDrawn:
-    """One worker for each of `individuals`. `head` is the solver that the iteration starts from.
+    """Draw a race with one worker for each of `individuals`.
 
-    Without a `head`, no start is drawn.
+    `head` is the solver that the iteration starts from. Without one, no starting solvers are drawn.
     """
     working = draw_exactly(ratings, len(individuals), config.temperature, random)
     resting = {name: rating for name, rating in ratings.items() if name not in working}

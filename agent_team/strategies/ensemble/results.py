@@ -76,9 +76,9 @@ def race_results(context: Context, drawn: RaceDrawn, trees: Mapping[str, tuple[s
 
 
 def _had_its_chance(context: Context, result: RoleResult) -> bool:
-    """A crash of the agent program, an outage or a stop is not the guidance's doing."""
+    """Whether the worker really worked. A guidance is not blamed for a crash, an outage or a stop."""
     worked = result.reply.ending == "done" or result.changed or context.ledger.spent(result.path)
-    # A supervisor's turn is paid for, but has no guidance.
+    # A team has spent money once its supervisor spoke, but only its roles work under the guidance.
     if inner := context.history.loops.get(result.path):
         steps = (step for iteration in inner.iterations.values() for step in iteration.results.values())
         worked = any(_had_its_chance(context, step) for step in steps)
@@ -86,7 +86,7 @@ def _had_its_chance(context: Context, result: RoleResult) -> bool:
 
 
 def _scored(context: Context, solver: Solver, worker: str) -> _Scored:
-    """The referee judges a tree once, whoever made it."""
+    """A worker's result with its score. A tree is judged once, so workers that left the same one share a verdict."""
     iteration = context.iteration
     population = context.loop.population
     verdicts = iteration.judged.values() if iteration.epoch == context.history.epoch else ()
@@ -95,7 +95,7 @@ def _scored(context: Context, solver: Solver, worker: str) -> _Scored:
     known = population.current.get(solver.tree)
     if known and not any(tree_of(judged.key) == solver.tree for judged in own):
         update = {"score": known.score, "detail": f"the same as {known.id}", "log": known.log}
-        # The others were measured against the best, so the best's own place among them is exact.
+        # The others' scores are ratios to the best, so an unchanged best has no margin of error among them.
         is_opponent = any(
             j.verdict.against and context.repo.tree(j.verdict.against) == solver.tree for j in verdicts
         )
@@ -145,7 +145,7 @@ def _revisions(
 
 
 def _as_left(context: Context, entrant: Entrant) -> Files:
-    """An entrant that is an ensemble itself leaves the guidance that leads in it."""
+    """The guidance as the entrant left it. For an entrant that is an ensemble, that is its top-rated one."""
     path = context.inner(entrant.name).path
     if (inner := context.history.loops.get(path)) and inner.population.guidances:
         return stored(context, inner.population.guidances[inner.population.leader])

@@ -26,7 +26,7 @@ class SeedGuidance:
     origin: str
     elo: float
     joins_late: bool = False
-    """It joins an ensemble that is under way, too."""
+    """Whether it may also join an ensemble that has already raced."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,8 @@ def read_seeds(repo: Repo, commit: str, task: Task, history: History, *, in_room
         try:
             return Seeds(_guidances_of_all(repo, config.guidance_from), solvers)
         except UsageError:
-            if not history.guidance_ids:  # once they are copied, the earlier run may go
+            # Seeds are read only until they are copied, so the earlier run may then be deleted.
+            if not history.guidance_ids:
                 raise
     folder = f"{task.folder}/guidance"
     if own := read_committed(repo, commit, folder):

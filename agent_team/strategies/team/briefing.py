@@ -89,7 +89,7 @@ def briefing(context: Context, allowed: Allowed, options: TeamOptions) -> str:
 
 
 def describe_evidence(history: History, loop: Progress, record: Path) -> str:
-    """It stays about as long, however long the run is."""
+    """The run so far, for the supervisor. The text does not grow with the number of iterations."""
     evidence = gather(history, loop)
     if not (last := evidence.last):
         return "No team has run yet."
@@ -138,5 +138,5 @@ def roles_page(loop: Progress) -> str:
 
 
 def branch_for(line: str) -> str:
-    """A line's branch in the supervisor's checkout."""
+    """The name of the branch that holds an unpromoted line in the supervisor's checkout."""
     return line.replace("/", "-")

@@ -91,7 +91,7 @@ def role_records(history: History, loop: Progress) -> list[RoleRecord]:
             record.usd += history.ledger.spent(result.path)
             record.cut_short += result.reply.ending != "done"
             record.last = iteration.n
-        # A gain too small to prove moves `head`, and so has a part in the next promotion.
+        # A gain too small to prove still moves `head`, so its roles share the credit for the next promotion.
         for judged in iteration.judged.values():
             if iteration.advanced and judged.candidate.commit == iteration.advanced.head:
                 carried[iteration.epoch].update(judged.candidate.roles)

@@ -34,14 +34,14 @@ class Phase:
 
 
 def merge_phase(repo: Repo, path: str, start: str, results: list[RoleResult]) -> PhaseMerged:
-    """Work that conflicts stays out whole: half of a change is rarely a working program."""
+    """Merge a phase's results. One that conflicts is left out entirely, since half a change rarely works."""
     commit = start
     merged = []
     conflicts = {}
     for result in results:
         if result.commit == start:
             continue
-        # Most results are children of the start, and then the first needs no merge.
+        # The first result is usually a child of the start, and then needs no merge.
         base = start if commit == start == result.start else repo.git("merge-base", commit, result.commit)
         if base == commit:
             commit = result.commit
@@ -55,7 +55,7 @@ def merge_phase(repo: Repo, path: str, start: str, results: list[RoleResult]) ->
 
 
 def team_candidates(n: int, phases: list[Phase]) -> tuple[Candidate, ...]:
-    """The final merge, then each role's own results. The roles of earlier phases had a part in later work."""
+    """The final merge, then each role's own results. Each also credits the roles of earlier phases."""
     own: list[Candidate] = []
     earlier_roles: list[str] = []
     in_merge: list[str] = []

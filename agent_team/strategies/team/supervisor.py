@@ -144,7 +144,7 @@ class Supervisor(Strategy):
 
 
 async def _prepare_checkout(context: Context) -> Checkout:
-    """Its throw-away checkout, with a branch for each open line, and the page with every role's record."""
+    """Set up the supervisor's throw-away checkout, with a branch for each open line, and write ROLES.md."""
     loop = context.loop
     checkout = context.workspace.slots.claim(loop.supervisor_slot)
     open_lines = (judged.candidate for judged in gather(context.history, loop).lines)
@@ -167,7 +167,7 @@ def _previous_turn(context: Context) -> str | None:
 
 
 def _too_little_for_both(context: Context) -> bool:
-    """Whether a turn like its last would leave less than one role needs."""
+    """Whether another supervisor's turn like the last would leave less money than one role needs."""
     ledger = context.ledger
     previous = _previous_turn(context)
     turn_usd = ledger.spent(previous) if previous else 0
@@ -184,7 +184,7 @@ def _again(team: TeamChosen, reflection: str) -> TeamConfig:
 
 def _no_config(reply: Reply, faults: tuple[str, ...]) -> NoConfig:
     sentences = [f"{reply.detail}."] if reply.detail else []
-    if reply.ending != "crashed":  # then the text is not a reply at all
+    if reply.ending != "crashed":  # after a crash, faults in the text mean nothing
         sentences += faults
     return NoConfig(" ".join(sentences))
 

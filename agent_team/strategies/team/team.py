@@ -68,9 +68,10 @@ class Team:
         return Work(team_candidates(context.n, done), failure)
 
     def _is_unpriced(self, context: Context) -> bool:
-        """Whether the default offer was made before any request had a price, as it is to a fixed team at first.
+        """Whether the money was offered before any request had been paid for, as in a fixed team's first iteration.
 
-        Nobody can tell then how far to shrink the team, so its shares stretch to useful work instead.
+        What a role needs is then unknown. So the team is not shrunk, and each role may make a minimum of
+        requests.
         """
         return not (_useful_usd(context) or context.config.iteration_share or self._config.budget_usd)
 
@@ -80,7 +81,7 @@ class Team:
         if phase.engine.evaluator.meter.is_spent(phase.scopes):
             return False
         first_role = claims_of(self._config)[index][0]
-        # Roles stop a little short of their money, or a little past it, so half of the least will do.
+        # Earlier roles spend a little more or less than planned, so half of a role's minimum is enough to begin.
         return index == 0 or phase.usd_left >= first_role.least_usd(_useful_usd(phase)) / 2
 
     def _budgets(self, phase: Context, index: int) -> dict[str, float]:
@@ -248,7 +249,7 @@ async def _merged(phase: Context, results: list[RoleResult]) -> PhaseMerged:
 
 
 def _redacted(config: TeamConfig, redact: Callable[[str], str]) -> str:
-    """The stored config has to parse again, even if a name in it happens to hold a weak password."""
+    """The config with secrets blanked, except in names, models and paths, so that it still parses on resume."""
     names = [word for role in config.roles for word in (role.name, role.model, *role.owns) if word]
     spared = [re.escape(word) for word in names if redact(word) != word]
     pieces = re.split(f"({'|'.join(spared)})", config.text) if spared else [config.text]
@@ -256,7 +257,7 @@ def _redacted(config: TeamConfig, redact: Callable[[str], str]) -> str:
 
 
 def _line(context: Context, line: str) -> tuple[str, str]:
-    """Where a `Starts From` begins, and that in words."""
+    """The commit that a `Starts From` value names, and a description of it for the role."""
     loop = context.loop
     if line == "best":
         return loop.best_commit, "the best proven version"

@@ -82,7 +82,7 @@ def _plain(node: yaml.Node, name: str, depth: int) -> object:
         if (word := str(key.value)) in found:
             raise UsageError(f"{name}, line {key.start_mark.line + 1}: `{word}` is set twice. Keep one.")
         found[word] = _plain(value, name, depth + 1)
-    # An empty setting is an omitted one. But a direction is never guessed, and an unknown key is still misspelt.
+    # An empty setting counts as omitted, except that an empty direction or an unknown key is still an error.
     optional = Config.model_fields.keys() - {"direction"}
     return {word: value for word, value in found.items() if value is not None or word not in optional}
 

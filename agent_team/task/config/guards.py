@@ -26,7 +26,7 @@ class Guard(Section):
     min: _Limit | None = None
     max_increase: Share | None = None
     max_decrease: Share | None = None
-    """Shares of the baseline's value. Only a change that is proven to pass them breaks the guard."""
+    """Shares of the baseline's value. The guard is broken only if the change is proven to exceed them."""
 
     @property
     def relative(self) -> bool:

@@ -1,4 +1,4 @@
-"""Stretches of tokens that have the same shape on two sides, and how strongly they speak for a copy."""
+"""Finds stretches of tokens that have the same shape in two files, and scores how likely each is a copy."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -40,18 +40,24 @@ class Run(NamedTuple):
 
 
 class Index:
-    """The candidate's fingerprints. References stream past it, so time is linear in them and memory flat."""
+    """An index of the candidate's fingerprints.
+
+    Each reference is read once and then dropped, so time grows linearly with the references, and memory does
+    not.
+    """
 
     def __init__(self, candidate: Iterable[Code]) -> None:
         self.excused = {code: bytearray(len(code.shape)) for code in candidate}
-        """For each token of the candidate, whether it is known to prove nothing."""
+        """For each token of the candidate, whether it is no evidence of a copy, as when an allowed source has it."""
         self._places: dict[str, list[tuple[Code, int]]] = {}
         for code in self.excused:
             for at in _varied_places(code):
                 places = self._places.setdefault(code.shape[at : at + _FINGERPRINT], [])
                 if len(places) < _MAX_REPEATS:
                     places.append((code, at))
-                else:  # an allowed source could not excuse what is not indexed; the first repeats stand for it
+                else:
+                    # Later repeats are not indexed, so no allowed source could excuse them. The first ones
+                    # stand for them.
                     self.excuse(code, at, at + 1)
 
     def excuse(self, code: Code, start: int, end: int) -> None:
@@ -113,7 +119,7 @@ def _follows(last: Run, run: Run) -> bool:
 
 @lru_cache(maxsize=2**16)
 def is_telling(word: str) -> bool:
-    """Whether two authors are unlikely to choose this name or literal by chance."""
+    """Whether this name or literal is so unusual that two authors would hardly both choose it."""
     bare = word.lstrip('."')
     if bare[:1].isdigit():  # not sizes, bit flags and masks
         return len(bare) > 4 and len(set(bare) - set("0x.ful")) > 2
@@ -154,7 +160,7 @@ def evidence(ours: Code, theirs: Code, block: list[Run], excused: bytearray | No
 
 
 def _most_points(ours: Code, theirs: Code, run: Run) -> int:
-    """A cheap upper bound, which most chance matches fail."""
+    """A cheap upper bound on the points, which rules out most chance matches."""
     shared = set(ours.words(run.ours, run.our_end)).intersection(theirs.words(run.theirs, run.their_end))
     return run.length - _PHRASE + 1 + _PER_SHARED_NAME * sum(map(is_telling, shared))
 

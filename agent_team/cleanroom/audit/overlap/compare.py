@@ -1,4 +1,4 @@
-"""The comparison: excuse what the allowed sources hold, then report what the forbidden ones still match."""
+"""Compares in two steps: sets aside code that the allowed sources have, then matches the rest to the forbidden."""
 
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
@@ -96,12 +96,12 @@ def _read(files: Iterable[File], count: Counter[str]) -> Iterator[Code]:
 
 
 class _Comparison:
-    """All allowed code has to come before any forbidden code."""
+    """One comparison under way. It must be given all allowed code before any forbidden code."""
 
     def __init__(self, candidate: list[Code]) -> None:
         self._index = Index(candidate)
         self._lines: defaultdict[str, list[tuple[Code, int]]] = defaultdict(list)
-        """The candidate's lines that no allowed source has shown yet."""
+        """The candidate's lines that have not been found in an allowed source so far."""
         for code in candidate:
             for row, line in enumerate(code.squeezed_lines()):
                 if len(line) >= _SHORTEST_EXCUSED_LINE:
@@ -114,7 +114,7 @@ class _Comparison:
         for line in self._lines.keys() & theirs.squeezed_lines():
             for ours, row in self._lines.pop(line):
                 self._index.excuse(ours, *_tokens_in(ours, row))
-        # Thorough, so that no match is found in a forbidden source and missed in an allowed one.
+        # Search at every token here, or a match could be found in a forbidden source and missed in an allowed one.
         for ours, block in self._index.blocks(theirs, thorough=True):
             fresh = [run for run in block if 0 in self._index.excused[ours][run.ours : run.our_end]]
             is_copy = fresh and evidence(ours, theirs, block, None, _POINTS_TO_EXCUSE)
@@ -129,7 +129,7 @@ class _Comparison:
             self._files_with[line] += 1
         for ours, block in self._index.blocks(theirs):
             excused = self._index.excused[ours]
-            # Each run on its own too, since chance matches beside a copy drag the whole block down.
+            # Score each run by itself too, since chance matches beside a copy lower the whole block's score.
             for part in [block, *([run] for run in block if len(block) > 1)]:
                 if points := evidence(ours, theirs, part, excused, _POINTS_TO_REPORT):
                     self._blocks.append((points, _copy(ours, theirs, _trimmed(part, excused))))

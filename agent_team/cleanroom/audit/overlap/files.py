@@ -1,4 +1,4 @@
-"""The files of the three sides of a comparison, read one at a time."""
+"""Reads the candidate's, the allowed and the forbidden files, one at a time."""
 
 import codecs
 import os
@@ -47,7 +47,7 @@ def parse_paths(text: str, side: str) -> list[Path]:
 
 
 def read_files(roots: Iterable[Path], others: Collection[Path] = ()) -> Iterator[File]:
-    """Every file below `roots`, once. What lies inside them but is named in `others` belongs there.
+    """Every file below `roots`, once, except those below a path of `others` that lies inside them.
 
     Otherwise ALLOWED=. would hold the candidate itself, and excuse all of it.
     """

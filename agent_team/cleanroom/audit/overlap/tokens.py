@@ -16,7 +16,7 @@ FIRST_NUMBER, NUMBERS = 0x1000, 0x4000
 
 _PIECE_LINES, _PIECE_OVERLAP = 20_000, 200
 _STRING = r""""(?:\\.|[^"\\\n])*+"|'(?:\\.|[^'\\\n])*+'"""
-# Brackets, commas and semicolons are no tokens: formatters add and drop them. A call keeps its bracket.
+# Brackets, commas and semicolons are left out, since formatters add and drop them. Only a call keeps its bracket.
 _TOKEN = re.compile(
     rf"""\.?\d(?:[\w.]|'(?=\w))*|[rRbBuUfF]{{0,2}}(?:{_STRING})|\.?[^\W\d]\w*+(?:\s*+\()?|[^\s(){{}},;\\]"""
 )

@@ -55,7 +55,8 @@ class Follower:
 
     def acts(self, tool: str, given: Mapping[str, object]) -> list[Act]:
         """What one call does. Paths come back absolute."""
-        if not f"{self._cwd}/".startswith(f"{self._root}/"):  # agent programs go back after each call
+        # Agent programs return to the worktree after a call that left it.
+        if not f"{self._cwd}/".startswith(f"{self._root}/"):
             self._cwd = self._root
         self._running.clear()
         found = []
@@ -199,7 +200,7 @@ class Follower:
             if program == "find" and (flag := next((a for a in args if a in ("-exec", "-execdir")), None)):
                 yield from self._command(args[args.index(flag) + 1 :], None)
                 args = args[: args.index(flag)]
-            is_own = words[0].startswith(".")  # ./host, say
+            is_own = words[0].startswith(".")  # a local script such as ./host is not the network tool
             if programs.reaches_network(words[0] if is_own else program, args):
                 yield Act("network", " ".join([program, *args]))
             yield from self._placed(*programs.file_acts(program, args))
@@ -236,7 +237,7 @@ class Follower:
         yield from self._placed(*programs.file_acts("", rest))
 
     def _run_file(self, language: str, path: str) -> Iterator[Act]:
-        # Once for each call, so that a script which starts itself comes to an end.
+        # Follow a script only once in each call, or one that starts itself would be followed for ever.
         if (code := self._content(path)) and code not in self._running:
             self._running.add(code)
             yield from self._run(language, code)

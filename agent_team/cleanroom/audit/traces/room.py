@@ -78,7 +78,7 @@ class Logs:
     requests: Sequence[ProxyRequest] = ()
     faults: Sequence[str] = ()
     beside: frozenset[str] = frozenset()
-    """The starts for other commands in this repository. They share its files, but are no agent's doing."""
+    """The sandbox's starts for other commands in this repository. What those did is not held against the agents."""
 
 
 _Line = TypeVar("_Line", ProxyRequest, Start)
@@ -135,7 +135,7 @@ def is_under(path: str, folders: Iterable[str]) -> bool:
 
 
 class Mounts:
-    """Without a room's log, the inside is what a room would have shown."""
+    """The paths that were visible in the room. Without a room's log, those that a room shows by default."""
 
     def __init__(
         self,
@@ -167,7 +167,7 @@ class Mounts:
         self.variables |= {"EAT_CLEAN": self._rooms[0]} if self._rooms else {}
 
     def is_outside(self, path: str, *, surely_a_path: bool, result: str) -> bool:
-        """`result` is what the call answered."""
+        """Whether the path lay outside the room. `result` is the call's output."""
         # What matters of a glob, or of a name with a variable in it, is the folder that it looks in.
         path = re.sub(r"/[^/]*[*?$\[{].*", "", path, flags=re.DOTALL)
         path = re.sub(r"^/proc/\w+/root(?=/)", "", path)
@@ -179,7 +179,7 @@ class Mounts:
         if is_under(path, self._rooms):
             return True
         if scratch := next((folder for folder in _SCRATCH if is_under(path, [folder])), None):
-            # An agent's /tmp is its own. It is the host's /tmp that it must not look for.
+            # Each agent has a private /tmp, which it may use. Only looking for the host's /tmp is a finding.
             top = "/".join(path.split("/")[: scratch.count("/") + 2])
             beside_the_room = any(is_under(inside, [top]) for inside in self._inside)
             lines = result.splitlines()  # a tool's one-line answer need not repeat the path

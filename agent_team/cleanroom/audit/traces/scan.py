@@ -140,7 +140,7 @@ def _pattern(text: str | None) -> re.Pattern[str] | None:
 
 
 def _from_journal(record: Path) -> tuple[list[e.Launched], dict[str, str], float]:
-    """What the fold forgets: every launch, each role's worktree, and when the run last did something."""
+    """What `History` does not keep: every launch, each role's worktree, and when the run last did something."""
     events = read_events(record)
     launches = [event for event in events if isinstance(event, e.Launched)]
     slots = {event.path: event.slot for event in events if isinstance(event, e.RoleStarted)}
@@ -148,7 +148,7 @@ def _from_journal(record: Path) -> tuple[list[e.Launched], dict[str, str], float
 
 
 def _agents(record: Path, history: History) -> list[str]:
-    """Those that the journal says spoke, and any other that left a transcript."""
+    """The agents that took a turn according to the journal, and any other that left a transcript."""
     on_disk = (file.parent.relative_to(record) for file in record.glob("iter_*/**/transcript.jsonl"))
     paths = {*history.sessions, *(str(folder).removeprefix("iter_") for folder in on_disk)}
     return sorted(paths, key=lambda path: (_iteration(path) or 0, not path.endswith("/supervisor"), path))
@@ -243,7 +243,7 @@ def _request_findings(
 
 
 def _culprit(request: ProxyRequest, calls: Sequence[tuple[str, Call]]) -> tuple[str, Call] | None:
-    """The call that made a request. Nobody is named where the times leave several agents in doubt."""
+    """The tool call that made a proxy request. None if the times fit the calls of several agents."""
 
     def during(slack: float) -> list[tuple[str, Call]]:
         return [pair for pair in calls if pair[1].entry.at - slack <= request.at <= pair[1].ended + slack]
