@@ -23,7 +23,8 @@ _DOLLARS = re.compile(
     re.ASCII,
 )
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_DIGITS, _MAX_DIGITS = 6, 15
+_DIGITS = 6
+_MAX_DIGITS = 15
 
 
 def parse_duration(text: str, *, bare_unit: float = 1) -> float:

@@ -81,7 +81,8 @@ def progress_display(record: Path) -> Iterator[Callable[[str], None]]:
     from agent_team.report.run import Run
     from agent_team.report.status import GOING
 
-    screen, run = console(), Run(record)  # its own reading, as the board is drawn in another thread
+    screen = console()
+    run = Run(record)  # its own reading, as the board is drawn in another thread
 
     def frame() -> Text:
         with suppress(EatError, OSError):  # whatever is wrong with the record, the run itself says it

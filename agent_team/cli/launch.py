@@ -254,7 +254,8 @@ def _detach(record: Path) -> None:
             start_new_session=True,
         )
         os.close(tells)
-        deadline, heard = time.monotonic() + _FOLLOW_SECONDS, False
+        deadline = time.monotonic() + _FOLLOW_SECONDS
+        heard = False
         while not heard and time.monotonic() < deadline:
             heard = bool(select.select([hears], [], [], 0.2)[0])
             if text := seen.read():

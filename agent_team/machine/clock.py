@@ -25,7 +25,8 @@ class Clock:
 
     def now(self) -> float:
         with self._lock:
-            wall, steady = time.time(), time.monotonic()
+            wall = time.time()
+            steady = time.monotonic()
             if max(wall - self._seen[0], steady - self._seen[1]) > NAP_SECONDS:
                 self._naps += 1
             else:

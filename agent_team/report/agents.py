@@ -52,7 +52,8 @@ def by_rating(population: Population) -> list[str]:
 def program_of(run: Run, path: str) -> str:
     """The name of the agent that ran at this path."""
     iteration = run.history.at(path)
-    config, race = config_of(iteration), iteration.drawn
+    config = config_of(iteration)
+    race = iteration.drawn
     agents = {role.name: role.agent for role in config.roles} if config else {}
     agents |= {entrant.name: entrant.agent for entrant in race.entrants} if race else {}
     return agents.get(path.rpartition("/")[2]) or run.default_agents.get(path, "unknown")

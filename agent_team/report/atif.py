@@ -58,7 +58,9 @@ def _agents(run: Run) -> Iterator[tuple[str, Json]]:
             by_caller[entry.within or None].append(entry)
         if not by_caller:
             continue
-        program, use, result = program_of(run, path), run.use[path], run.results.get(path)
+        program = program_of(run, path)
+        use = run.use[path]
+        result = run.results.get(path)
         agent = {"name": _PROGRAMS.get(program, program), "version": "unknown"}
         trajectory = _trajectory(_id(run, path), agent, by_caller, None)
         # The sub-agents may have used other models, so only the agent itself names one.
@@ -104,7 +106,8 @@ def _steps(entries: Sequence[Entry]) -> tuple[list[Json], dict[str, Json]]:
             turn = None
             begin(_SOURCES[entry.kind], entry, entry.text)
         elif entry.kind == "result":
-            turn, asked = None, step_of.get(entry.call)
+            turn = None
+            asked = step_of.get(entry.call)
             result = _observed(asked, entry.call) if asked else _observed(begin("system", entry), None)
             result["content"] = _joined(result.get("content"), entry.text)
             if entry.failed:

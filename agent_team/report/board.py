@@ -123,7 +123,8 @@ def _curve(run: Run, width: int, height: int) -> list[Text]:
     points = [point for point in run.solved if point.epoch == run.history.epoch]
     if len(points) < 2 or height < 1:
         return []
-    scores, digits = [point.best_score for point in points], run.digits
+    scores = [point.best_score for point in points]
+    digits = run.digits
     labels = (
         {height - 1: show_score(max(scores), digits), 0: show_score(min(scores), digits)}
         if height > 1
@@ -151,7 +152,8 @@ def _curve(run: Run, width: int, height: int) -> list[Text]:
 
 
 def _phases(run: Run, status: Status) -> list[Text]:
-    history, lines = run.history, []
+    history = run.history
+    lines = []
     last = history.last
     if last and not last.finished and status.state in GOING:
         phases = phases_of(last)
@@ -272,7 +274,8 @@ def _agents(doing: Sequence[_Doing], width: int, height: int) -> list[Text]:
     gpus = min(max(3, *(len(one.gpus) for one in shown)), max(width // 4, 3))
 
     def columns(name: str, usd: str, seconds: str, gpu: str, action: str) -> str:
-        name, gpu = _ending(name, names), _ending(gpu, gpus)
+        name = _ending(name, names)
+        gpu = _ending(gpu, gpus)
         return f"{name:<{names}} {usd:>7} {seconds:>7}  {gpu:<{gpus}}  {_flat(action)}"
 
     lines = [Text(columns("agent", "cost", "time", "GPU", "now"), "dim")]

@@ -24,7 +24,8 @@ class Axis:
 
     @classmethod
     def around(cls, values: Sequence[float]) -> "Axis":
-        low, high = min(values), max(values)
+        low = min(values)
+        high = max(values)
         if low > 0 and high / low >= _LOG_FROM:
             return cls(low / 1.3, high * 1.3, log=True)
         margin = (high - low) * 0.08 or abs(high) * 0.1 or 1
@@ -112,9 +113,11 @@ def score_chart(runs: dict[int, Run], *, by_dollars: bool, equal_usd: float | No
     def at(position: float, score: float) -> tuple[float, float]:
         return x.place(position), round(100 - y.place(score), 2)
 
-    series, rules = [], []
+    series = []
+    rules = []
     for index, run in runs.items():
-        path, digits = "", run.digits
+        path = ""
+        digits = run.digits
         for epoch, group in groupby(run.solved, key=lambda point: point.epoch):
             points = list(group)
             end = ends[index] if epoch == run.history.epoch else along(points[-1])

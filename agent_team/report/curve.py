@@ -38,13 +38,17 @@ def point_after(event: e.AnyEvent, history: History) -> Point | None:
     match event:
         case e.Advanced(loop=""):
             iteration = history.iterations[event.n]
-            kind, score = "iteration", iteration.score(history.sign)
+            kind = "iteration"
+            score = iteration.score(history.sign)
         case e.TaskPinned():
-            kind, score = "baseline", event.baseline_score
+            kind = "baseline"
+            score = event.baseline_score
         case e.Challenged() if event.best_commit:
-            kind, score = "contest", event.verdict.score
+            kind = "contest"
+            score = event.verdict.score
         case e.Demoted():
-            kind, score = "demotion", None
+            kind = "demotion"
+            score = None
         case _:
             return None
     judged = (it.n for it in reversed(history.iterations.values()) if it.advanced)

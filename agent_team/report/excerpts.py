@@ -38,10 +38,12 @@ class Line:
 
 def allot(wants: Mapping[Key, int], weights: Mapping[Key, int], room: int) -> dict[Key, int]:
     """Divide `room` by weight, giving none more than it wants. What is left over goes to those that want more."""
-    shares, weight_left = {}, sum(weights[key] for key in wants)
+    shares = {}
+    weight_left = sum(weights[key] for key in wants)
     for key in sorted(wants, key=lambda key: wants[key] / weights[key]):
         shares[key] = min(wants[key], room * weights[key] // weight_left)
-        room, weight_left = room - shares[key], weight_left - weights[key]
+        room = room - shares[key]
+        weight_left = weight_left - weights[key]
     return shares
 
 

@@ -145,7 +145,8 @@ def _date(at: float) -> str:
 
 
 def _section(run: Run, room: int, with_heldout: bool, with_transcripts: bool) -> Section:
-    history, repo = run.history, run.repo()
+    history = run.history
+    repo = run.repo()
     differ = excerpts.Differ(repo)
     iterations = list(history.iterations.values())
     paths = {it.n: agents.transcribed(run, it) for it in iterations}

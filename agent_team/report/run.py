@@ -39,7 +39,9 @@ class Run:
         self._start_over(b"")
 
     def _start_over(self, first_line: bytes) -> None:
-        self._first_line, self._offset, self._lines = first_line, 0, 0
+        self._first_line = first_line
+        self._offset = 0
+        self._lines = 0
         self.history = History()
         self.alive = False
         self.curve: list[Point] = []
@@ -64,7 +66,8 @@ class Run:
         # Checked before and after reading, so that a run that starts or ends meanwhile does not look interrupted.
         self.alive = alive or is_alive(self.record)
         events, length = parse_lines(content, self.record / JOURNAL, self._lines + 1)
-        self._offset, self._lines = self._offset + length, self._lines + len(events)
+        self._offset = self._offset + length
+        self._lines = self._lines + len(events)
         for event in events:
             self._apply(event)
             yield event

@@ -127,7 +127,8 @@ def compare_strategies(runs: Mapping[str, Sequence[Run]], budget_each: float) ->
     if any(map(_loses_to_no_solution, every)):
         doubts.append("The task starts with no valid solution, so read each run's score, and not its gain.")
     if doubts:
-        winner, conclusion = None, "The runs are not comparable, so no strategy is ranked first."
+        winner = None
+        conclusion = "The runs are not comparable, so no strategy is ranked first."
     for run in every:
         doubts += _doubts(run, budget_each)
     return StrategyComparison(

@@ -139,6 +139,7 @@ def _require_same_room(history: History, room: Room | None) -> None:
 
 
 def profiles_for(preflight: Preflight, names: tuple[str, ...]) -> dict[str, Profile | EatError]:
-    config, options = preflight.task.config, preflight.options
+    config = preflight.task.config
+    options = preflight.options
     wishes = Wishes(names, options.agent_models, options.supervisor_model, preflight.variables)
     return find_profiles(config, preflight.env, wishes)

@@ -99,7 +99,8 @@ class _Run:
         self._launched = False
         self._looping = False
         self._lookout: Lookout | None = None
-        self.processes = Processes(history.run.run_id, clock, plan.preflight.task.config.grace)
+        self._config = plan.preflight.task.config
+        self.processes = Processes(history.run.run_id, clock, self._config.grace)
         self.work = work_folder(plan.preflight.state, history)
         if history.launches:
             self._clear_earlier_launch(history.launch)
@@ -164,8 +165,8 @@ class _Run:
                 host=os.uname().nodename,
                 work=str(self.work),
                 sockets=str(evaluator.workspace.places.sockets),
-                direction=plan.preflight.task.config.direction,
-                zero_is_valid=plan.preflight.task.config.zero_is_valid,
+                direction=self._config.direction,
+                zero_is_valid=self._config.zero_is_valid,
                 isolated=evaluator.workspace.isolated,
                 login=plan.login.name,
                 subscription=plan.login.subscription,

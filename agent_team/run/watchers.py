@@ -57,7 +57,8 @@ class Lookout:
         """`git clean -x` removes a virtual environment, and every candidate would then be paid for and fail."""
         reason = None
         if gone := [str(path) for path in self._linked if not path.exists()]:
-            resume = self._engine.evaluator.journal.history.run.command("resume")
+            journal = self._engine.evaluator.journal
+            resume = journal.history.run.command("resume")
             reason = (
                 f"{some(gone)}, which the task links, is gone; the run goes on when it is back, "
                 f"or without it after `{resume}`"

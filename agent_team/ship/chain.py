@@ -33,12 +33,13 @@ class OnHead:
     from_nothing: bool
 
     def measurable(self, tree: str) -> str:
-        return self.measurer.evaluator.workspace.repo.overlay(tree, self.lent)
+        workspace = self.measurer.evaluator.workspace
+        return workspace.repo.overlay(tree, self.lent)
 
     async def compare(self, purpose: str, new: str, old: str, pairs: int) -> Measured:
         plan = self.measurer.plan(pairs)
         if self.from_nothing and old == self.base:
-            guards = limits_only(self.measurer.evaluator.workspace.task.config.guards)
+            guards = limits_only(self.measurer.config.guards)
             plan = replace(plan, old_may_be_zero=True, guards=guards)
         return await self.measurer.compare(purpose, self.measurable(new), self.measurable(old), plan)
 

@@ -85,7 +85,7 @@ def _margin_test(
     # Use the whole noise, the seed's part too, since a change may draw other numbers from the same seed.
     relative_noise = noise.sd / (abs(noise.level) or level) if noise else 0
     gain = abs(history.best_score - history.pinned.baseline_score) / level
-    min_gain = measurer.evaluator.workspace.task.config.min_gain
+    min_gain = measurer.config.min_gain
     given = request.margin is not None
     margin = default_margin(relative_noise, gain, min_gain) if request.margin is None else request.margin
     return MarginTest(history.sign, margin, relative_noise, allowance.pairs, not (given or min_gain))

@@ -25,6 +25,7 @@ from agent_team.run.preflight import Preflight
 from agent_team.runners.protocol import Build, heldout_version
 from agent_team.ship.margin import Scores
 from agent_team.ship.shipment import Gain
+from agent_team.task.config import Config
 from agent_team.units import some
 
 Say = Callable[[str], None]
@@ -93,6 +94,11 @@ class Measurer:
 
     def redact(self, text: str) -> str:
         return self.evaluator.journal.redact(text)
+
+    @property
+    def config(self) -> Config:
+        workspace = self.evaluator.workspace
+        return workspace.task.config
 
     def plan(self, pairs: int) -> Plan:
         """For a figure to publish. An eval that repeats exactly ends sooner."""

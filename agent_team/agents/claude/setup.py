@@ -13,7 +13,7 @@ from agent_team.gateway.faults import Fault
 from agent_team.machine.files import write_whole
 from agent_team.workspace.workspace import AGENTS_STATE, Workspace
 
-# These tools ask a person, or manage worktrees and time, which is the harness's job.
+# Tools that are turned off: they need a person, or manage worktrees and time, which is the harness's job.
 UNATTENDED = (
     *("AskUserQuestion", "EnterPlanMode", "ExitPlanMode", "EnterWorktree", "ExitWorktree"),
     *("CronCreate", "CronDelete", "CronList", "ScheduleWakeup", "RemoteTrigger", "PushNotification"),

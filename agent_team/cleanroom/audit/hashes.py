@@ -19,7 +19,8 @@ def hash_source(path: Path) -> str:
     try:
         if not path.is_dir():
             return _hash_file(os.fsencode(path))
-        root, listing = os.fsencode(path), hashlib.sha256()
+        root = os.fsencode(path)
+        listing = hashlib.sha256()
         for name in sorted(_files(root, b".")):
             listing.update(b"%s  %s\0" % (_hash_file(root + b"/" + name).encode(), name))
         return listing.hexdigest()

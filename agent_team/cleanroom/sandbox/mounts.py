@@ -171,7 +171,7 @@ def _closed(spec: Spec) -> Iterator[Path]:
             if ".git" in folders or ".git" in files:
                 yield Path(folder, ".git")
             folders[:] = [name for name in folders if name != ".git"]
-    for folder, folders, files in os.walk("/etc"):  # files that only root may read
+    for folder, folders, files in os.walk("/etc"):  # whatever is not world-readable
         private = {n for n in (*folders, *files) if not Path(folder, n).lstat().st_mode & stat.S_IROTH}
         yield from (Path(folder, name) for name in private)
         folders[:] = [name for name in folders if name not in private]

@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from agent_team.machine.gpu.driver import Device
 
 LEASED = "EAT_LEASED"  # set under a lease, since asking for another would wait for ever
-_CUDA, _ROCR, _HIP = "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"
+_CUDA = "CUDA_VISIBLE_DEVICES"
+_ROCR = "ROCR_VISIBLE_DEVICES"
+_HIP = "HIP_VISIBLE_DEVICES"
 _ORDINAL = "GPU_DEVICE_ORDINAL"  # an older filter of ROCm's, which Slurm still sets
 _VENDORS: tuple[Literal["nvidia", "amd"], ...] = ("nvidia", "amd")
 

@@ -13,7 +13,8 @@ from agent_team.machine.gpu.driver import GpuProcess, Usage
 PATIENCE_SECONDS = 20
 _SOME_MIB = 1024  # more than a driver keeps for itself
 _CONTEXT_MIB = 256  # no compute job takes less
-_SOME_PERCENT, _HEAVY_PERCENT = 10, 50
+_SOME_PERCENT = 10
+_HEAVY_PERCENT = 50
 # These stay for as long as the machine is up. Prefixes, since Linux cuts a process's name short.
 _RESIDENTS = (
     *("xorg", "xwayland", "gnome-shell", "gnome-remote-de", "mutter", "kwin", "plasmashell", "sway"),

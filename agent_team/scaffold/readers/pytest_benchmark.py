@@ -57,7 +57,8 @@ def _read_tables(run: Run) -> list[Case]:
         column = next((columns.index(name) for name in preferred if name in columns), 0)
         for row in rows.splitlines():
             cells = re.sub(r" \((?:>?[\d.]+|inf|NOW)\)", "", row).split()
-            name, figures = " ".join(cells[: -len(columns)]), cells[-len(columns) :]
+            name = " ".join(cells[: -len(columns)])
+            figures = cells[-len(columns) :]
             stored = re.search(r"\(\d{4}_.*\)$", name)  # an earlier run, shown by --benchmark-compare
             if name and not stored and re.fullmatch(NUMBER, figures[column]):
                 cases.append(Case(name, seconds(figures[column], unit)))

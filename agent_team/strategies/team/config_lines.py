@@ -68,7 +68,8 @@ def find_block(reply: str, *, markers_required: bool) -> tuple[str, list[str]]:
         elif begin is None:
             raise ValueError(f"{END} has no {BEGIN} before it. Write each once, alone on a line.")
         else:
-            span, begin = (begin, at), None
+            span = (begin, at)
+            begin = None
     if begin is not None:
         raise ValueError(
             f"The team config does not end. Close every code fence in it, then write {END} alone on a line."

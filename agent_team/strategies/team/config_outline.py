@@ -14,7 +14,8 @@ _SECTION = re.compile(
 )
 _ROLE = re.compile(r"(?:[0-9]{1,3}[.)] )?role(?: [0-9]{1,3})? ?(?::|[-\u2013\u2014] )(.*)", re.I)
 # Lines that stand in for headings rank below all real ones.
-_BOLD, _PLAIN = 7, 8
+_BOLD = 7
+_PLAIN = 8
 _AMOUNTS = ("Timeout", "Budget", "GPUs")
 _HINTS = {
     "Budget": r"\b(cost|spend|spending)\b",

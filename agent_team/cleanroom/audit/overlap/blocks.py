@@ -10,9 +10,11 @@ from agent_team.cleanroom.audit.overlap.idioms import EVERYDAY
 from agent_team.cleanroom.audit.overlap.tokens import FIRST_NUMBER, NAMED, NUMBERS, Code
 
 # The candidate is indexed at every token, so a reference needs a look-up only at every third.
-_FINGERPRINT, _STRIDE = 9, 3
+_FINGERPRINT = 9
+_STRIDE = 3
 _SHORTEST_RUN = _FINGERPRINT + _STRIDE - 1
-_MIN_PAIRS, _MIN_CONSTANTS = 7, 3
+_MIN_PAIRS = 7
+_MIN_CONSTANTS = 3
 _MAX_REPEATS = 8
 _MAX_GROWING = 24
 _WIDEST_GAP = 30
@@ -77,14 +79,17 @@ class Index:
             yield from ((code, block) for block in growing)
 
     def _runs(self, reference: Code, stride: int) -> dict[Code, list[Run]]:
-        theirs, look_up = reference.shape, self._places.get
+        theirs = reference.shape
+        look_up = self._places.get
         runs: defaultdict[Code, list[Run]] = defaultdict(list)
         reached: dict[tuple[Code, int], int] = {}
         for at in range(0, len(theirs) - _FINGERPRINT + 1, stride):
             for code, place in look_up(theirs[at : at + _FINGERPRINT], ()):
                 if reached.get((code, place - at), 0) > at:
                     continue
-                ours, back, ahead = code.shape, 0, _FINGERPRINT
+                ours = code.shape
+                back = 0
+                ahead = _FINGERPRINT
                 most = min(place, at)
                 while back < most and ours[place - back - 1] == theirs[at - back - 1]:
                     back += 1
@@ -152,7 +157,8 @@ def evidence(ours: Code, theirs: Code, block: list[Run], excused: bytearray | No
             elif shape[at] in NAMED:
                 if forth.get(our, their) != their or back.get(their, our) != our:
                     clashes.add((our, their))
-                forth[our], back[their] = their, our
+                forth[our] = their
+                back[their] = our
     # A long copy renamed function by function clashes throughout, so the penalty has a ceiling.
     penalty = min(_PER_CLASH * len(clashes) + _PER_GAP * (len(block) - 1), len(phrases) * 2 // 3)
     points = len(phrases) + _PER_SHARED_NAME * sum(map(is_telling, shared)) - penalty

@@ -14,9 +14,11 @@ from agent_team.errors import UsageError
 from agent_team.journal.events import Data
 from agent_team.units import clip
 
-_POINTS_TO_REPORT, _POINTS_TO_EXCUSE = 28, 16
+_POINTS_TO_REPORT = 28
+_POINTS_TO_EXCUSE = 16
 _SHORTEST_EXCUSED_LINE = 20
-_SHORTEST_LINE, _MIN_TELLING_WORDS = 40, 3
+_SHORTEST_LINE = 40
+_MIN_TELLING_WORDS = 3
 _LONG_LINE_TOKENS = 20
 _FILES_OF_AN_IDIOM = 5
 

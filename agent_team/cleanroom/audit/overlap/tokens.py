@@ -12,9 +12,11 @@ from agent_team.cleanroom.audit.overlap.idioms import KEYWORDS
 
 NAME, CALL, MEMBER, METHOD, STRING = NAMED = "ifamq"
 """The shapes of the tokens that a copy may have renamed."""
-FIRST_NUMBER, NUMBERS = 0x1000, 0x4000
+FIRST_NUMBER = 0x1000
+NUMBERS = 0x4000
 
-_PIECE_LINES, _PIECE_OVERLAP = 20_000, 200
+_PIECE_LINES = 20_000
+_PIECE_OVERLAP = 200
 _STRING = r""""(?:\\.|[^"\\\n])*+"|'(?:\\.|[^'\\\n])*+'"""
 # Brackets, commas and semicolons are left out, since formatters add and drop them. Only a call keeps its bracket.
 _TOKEN = re.compile(
@@ -89,7 +91,9 @@ class Code:
     """A file, or a piece of a long one."""
 
     def __init__(self, name: str, lines: list[str], first_line: int = 1) -> None:
-        self.name, self.lines, self.first_line = name, lines, first_line
+        self.name = name
+        self.lines = lines
+        self.first_line = first_line
         self._text = "\n".join(lines)
         self._tokens: list[str] = _TOKEN.findall(self._text)
         self.shape = "".join(map(_shape_of, self._tokens))
@@ -104,7 +108,9 @@ class Code:
     @cached_property
     def rows(self) -> list[int]:
         """For each token, its index in `lines`. Lazy, as most reference files match nothing."""
-        rows, row, before = [], 0, 0
+        rows = []
+        row = 0
+        before = 0
         for match in _TOKEN.finditer(self._text):
             row += self._text.count("\n", before, match.start())
             before = match.start()

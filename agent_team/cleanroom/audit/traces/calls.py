@@ -92,7 +92,8 @@ class Follower:
             elif _PATH_KEY.search(key) or (key == "pattern" and "glob" in tool.lower()):
                 yield from self._placed(*(Act("write" if edits else "read", text) for text in texts))
         if edits and (path := self._absolute(str(given.get("file_path") or given.get("path") or "$"))):
-            old, new = str(given.get("old_string", "")), str(given.get("new_string", ""))
+            old = str(given.get("old_string", ""))
+            new = str(given.get("new_string", ""))
             edited = self._written.get(path, old).replace(old, new, 1)
             self._written[path] = str(given.get("content") or given.get("file_text") or edited)
 
@@ -128,7 +129,8 @@ class Follower:
                 raise RecursionError
             yield
         finally:
-            self._cwd, self._depth = cwd, self._depth - 1
+            self._cwd = cwd
+            self._depth = self._depth - 1
 
     def _shell(self, text: str) -> Iterator[Act]:
         yield from self._script(parse(text))
@@ -184,7 +186,8 @@ class Follower:
             words = words[1:]
         if not words:
             return
-        program, args = posixpath.basename(words[0]), words[1:]
+        program = posixpath.basename(words[0])
+        args = words[1:]
         if "/" in words[0]:
             yield from self._placed(Act("mention", words[0]))
             if script := self._content(words[0]):
@@ -252,7 +255,8 @@ class Follower:
 def _wrapped(program: str, args: list[str]) -> list[str] | None:
     """The command that this one runs, if it is a wrapper."""
     if args and f"{program} {args[0]}" in _WRAPPERS:
-        program, args = f"{program} {args[0]}", args[1:]
+        program = f"{program} {args[0]}"
+        args = args[1:]
     if program not in _WRAPPERS:
         return None
     if program == "command" and args[:1] in (["-v"], ["-V"]):

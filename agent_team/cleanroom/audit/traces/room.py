@@ -78,7 +78,7 @@ class Logs:
     requests: Sequence[ProxyRequest] = ()
     faults: Sequence[str] = ()
     beside: frozenset[str] = frozenset()
-    """The sandbox's starts for other commands in this repository. What those did is not held against the agents."""
+    """The sandbox's starts for other commands in this repository. No agent is named for their requests."""
 
 
 _Line = TypeVar("_Line", ProxyRequest, Start)

@@ -253,7 +253,8 @@ def _culprit(request: ProxyRequest, calls: Sequence[tuple[str, Call]]) -> tuple[
             pair for pair in suspects if text and any(text in said for said in _texts(pair[1].entry.input))
         ]
 
-    running, near = during(0), during(_CLOCK_SLACK)
+    running = during(0)
+    near = during(_CLOCK_SLACK)
     named = (naming(pool, text) for text in (request.address, request.host) for pool in (running, near))
     suspects = next(filter(None, named), running)
     if len({path for path, _ in suspects}) != 1:

@@ -37,7 +37,9 @@ def read_calls(file: Path) -> Reading:
     except OSError as error:
         return Reading(faults=[f"can't be read: {error.strerror}"])
     calls: dict[str, Call] = {}
-    damaged, orphans, entries = [], [], 0
+    damaged = []
+    orphans = []
+    entries = 0
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
@@ -55,7 +57,8 @@ def read_calls(file: Path) -> Reading:
             calls[entry.call] = Call(entry, number, entry.at + _CUT_OFF_SECONDS)
             reading.calls.append(calls[entry.call])
         elif entry.kind == "result" and entry.call in calls:
-            calls[entry.call].result, calls[entry.call].ended = entry.text, entry.at
+            calls[entry.call].result = entry.text
+            calls[entry.call].ended = entry.at
         elif entry.kind == "result":
             orphans.append(number)
         elif entry.tool == UNSEEN:
