@@ -1,4 +1,4 @@
-"""The money side of one paid request: its bound and its cache's life before it is sent, and its booking after."""
+"""Billing one request: bounding its cost and choosing its cache life before it is sent, and booking it afterwards."""
 
 import time
 from collections.abc import Callable
@@ -16,16 +16,19 @@ from agent_team.gateway.requests import SHORT_LIFE, ApiRequest
 from agent_team.gateway.upstream import Connection
 from agent_team.gateway.usage import Usage
 
-# The API calls its count an estimate.
+# The API documents its token count as an estimate, so it is taken with a margin.
 _COUNT_FACTOR = 1.02
 _COUNT_MARGIN = 100
 _WORTH_COUNTING = 1.05
-"""The API is asked to count a prompt whose bound is more than this many times what is known of it."""
+"""The API is asked to count a prompt whose bound is more than this many times its known size."""
+_MIN_BYTES_TO_COUNT = 500
+_MAX_BYTES_PER_TOKEN = 4
+"""A count that implies more is not believed, as some servers that imitate the API only pretend to count."""
 
 
 @dataclass
 class AdmittedRequest:
-    """An admitted request."""
+    """A request that the budget has room for, with all that is needed to book it."""
 
     token: GatewayToken
     connection: Connection
@@ -65,9 +68,7 @@ class Billing:
         bounds = self._bounds(forms, tokens, connection)
         worth_counting = tokens > _WORTH_COUNTING * known and not self._meter.has_ample_room(token, bounds[0])
         if worth_counting and (counted := await connection.count_tokens(request)):
-            bounds = self._bounds(
-                forms, max(known, round(counted * _COUNT_FACTOR) + _COUNT_MARGIN), connection
-            )
+            bounds = self._bounds(forms, max(known, _with_margin(counted)), connection)
         grant = await self._meter.open(token, request.model, bounds)
         sent = forms[grant.choice].with_output_limit(grant.output)
         return AdmittedRequest(
@@ -79,6 +80,14 @@ class Billing:
         if not admitted.booked:
             admitted.booked = True
             self._meter.close(admitted.token, admitted.number, Usage(), {})
+
+    async def count_broken_text(self, admitted: AdmittedRequest, reader: ReplyReader) -> None:
+        """Have the API count what a broken reply showed, which is free. Otherwise each byte is booked as a token."""
+        if admitted.booked or reader.complete or len(reader.text) < _MIN_BYTES_TO_COUNT:
+            return
+        counting = admitted.request.with_only(reader.text.decode())
+        if counted := await admitted.connection.count_tokens(counting):
+            reader.counted_text_tokens = max(_with_margin(counted), len(reader.text) // _MAX_BYTES_PER_TOKEN)
 
     def book(self, admitted: AdmittedRequest, reader: ReplyReader, *, hung_up: bool = False) -> None:
         """`hung_up` says that the agent, and not the API, ended the reply early."""
@@ -92,9 +101,9 @@ class Billing:
         model = self._billed_model(request.model, reader.model)
         parts = self._prices.itemise(model, usage) or {}
         if not reader.complete:
-            seconds = self._now() - admitted.sent_at if hung_up or reader.error else None
+            seconds = max(0, self._now() - admitted.sent_at)
             known_usd = sum(parts.values()) if usage.prompt else None
-            usd = broken_reply_usd(reader, request, admitted.bound, known_usd, seconds)
+            usd = broken_reply_usd(reader, request, admitted.bound, known_usd, seconds, hung_up=hung_up)
             self._meter.close_broken(admitted.number, usage, usd)
             return
         parts, expired = split_off_waiting(parts, usage, admitted.before.usage if admitted.before else None)
@@ -110,7 +119,7 @@ class Billing:
             raise Refused(Fault("fatal", str(error))) from None
 
     def _billed_model(self, asked: str, answered: str) -> str:
-        """The task's price for a name holds whatever the server calls that model."""
+        """The model to price a reply by: the one that answered, unless the task sets a price for the one asked for."""
         return answered if asked not in self._prices.overrides and self._prices.knows(answered) else asked
 
     def _with_chosen_cache(
@@ -130,7 +139,7 @@ class Billing:
     def _cache_terms(
         self, token: GatewayToken, request: ApiRequest
     ) -> tuple[CacheNeeds | None, Rates | None]:
-        # Another maker's server with Anthropic's API has cache rules of its own.
+        # Other vendors serve Anthropic's API too, but with their own cache rules.
         if not token.cache or not request.cache_life or "claude" not in request.model:
             return None, None
         return token.cache, self._prices.rates(request.model)
@@ -142,9 +151,9 @@ class Billing:
         upstream = admitted.connection.upstream
         usage = reader.usage
         if not request.is_anthropic and request.fields.get("service_tier") in (None, "auto"):
-            upstream.usual_speed = usage.speed  # an OpenAI project can be set to a dearer tier
+            upstream.usual_speed = usage.speed  # an OpenAI project can default to a costlier tier
         if request.server_tool_uses and (usage.web_searches or reader.ran_server_steps):
-            return  # its usage adds up several readings of the prompt
+            return  # the model read the prompt several times, so the usage does not give its size
         needs, rates = self._cache_terms(token, request)
         renewable = bool(needs and needs.life == "auto") and request.renewable and upstream.renews_cache
         answered = AnsweredPrompt(
@@ -169,3 +178,7 @@ class Billing:
                 f"The API billed more for a request to {asked} than its size and its limit allow, "
                 "which took the run past its budget."
             )
+
+
+def _with_margin(counted_tokens: int) -> int:
+    return round(counted_tokens * _COUNT_FACTOR) + _COUNT_MARGIN

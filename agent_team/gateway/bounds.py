@@ -9,7 +9,7 @@ from agent_team.gateway.replies import ReplyReader
 from agent_team.gateway.requests import LONG_LIFE, LONGEST_REPLY, MIN_THINKING, ApiRequest
 
 AMPLE_OUTPUT = 32_000
-"""Tokens. A request waits for those in flight, sooner than accept a lower limit than this."""
+"""Tokens. If its limit would be lower than this, a request first waits for the requests in flight to end."""
 MIN_OUTPUT = MIN_THINKING + 1
 _TOOL_RESULT_TOKENS = 25_000
 """What one use of a server tool may add to the prompt."""
@@ -18,6 +18,7 @@ _DEFAULT_FALLBACKS = 3
 _UNDELIVERED_TOKENS = 1000
 """What the model may write between the last event that arrives and its stop."""
 _TOKENS_PER_SECOND = 500
+"""The fastest that a model is assumed to think, where the stream does not show it."""
 
 
 class UnpricedModel(Exception):
@@ -62,7 +63,10 @@ def allowed_output(bound: CostBound, room: float, in_flight: float) -> int | Lit
 
 
 def cost_bound(request: ApiRequest, prompt_tokens: int, prices: Prices, usual_speed: str) -> CostBound:
-    """As if nothing were in the cache. `usual_speed` is the one that the API last chose when asked for none."""
+    """The most that a request can cost, with its whole prompt priced as a cache miss.
+
+    `usual_speed` is the service tier that the API chose for the latest request that named none.
+    """
     fields = request.fields
     uses = request.server_tool_uses
     rates = _dearest_rates(request, prompt_tokens + uses * _TOOL_RESULT_TOKENS, prices, usual_speed)
@@ -77,7 +81,7 @@ def cost_bound(request: ApiRequest, prompt_tokens: int, prices: Prices, usual_sp
     most = request.max_output
     if not request.can_limit_output:
         return CostBound(input_usd, replies * rates.output, most, most, most)
-    # A lower thinking budget would void the cache.
+    # A limit below the thinking budget would lower that budget too, which invalidates the cache.
     ample = max(AMPLE_OUTPUT, request.thinking_budget + 1)
     return CostBound(input_usd, replies * rates.output, most, min(most, MIN_OUTPUT), min(most, ample))
 
@@ -87,24 +91,25 @@ def broken_reply_usd(
     request: ApiRequest,
     bound: CostBound,
     known_usd: float | None,
-    seconds_until_stop: float | None,
+    seconds: float,
+    *,
+    hung_up: bool = False,
 ) -> float:
     """No less than the bill for a reply whose final usage never came.
 
-    `known_usd` is the price of the usage that did come. The seconds are given if the model is known to have stopped:
-    the agent hung up, or the API sent an error. After a lost connection, it may have gone on to its limit.
+    `known_usd` is the price of the usage that did come, and `seconds` the time from sending to the break. A model
+    stops when its stream ends. Without a stream, it may go on to its limit.
     """
     limit = request.max_output
     if reader.ran_server_steps:
         return max(bound.usd(limit), known_usd or 0)
     input_usd = bound.input_usd if known_usd is None else known_usd
-    hung_up = seconds_until_stop is not None and not reader.error
     may_have_written = reader.shown_tokens or reader.hides_reasoning or hung_up
     output = reader.shown_tokens + _UNDELIVERED_TOKENS if may_have_written else 0
-    if not request.streams or (reader.hides_reasoning and seconds_until_stop is None):
+    if not request.streams:
         output = limit
     elif reader.hides_reasoning:
-        output += round((seconds_until_stop or 0) * _TOKENS_PER_SECOND)
+        output += round(seconds * _TOKENS_PER_SECOND)
     return input_usd + bound.usd_per_token * min(output, limit)
 
 
@@ -122,7 +127,7 @@ def _dearest_rates(request: ApiRequest, prompt_tokens: int, prices: Prices, usua
                 raise UnpricedModel(unpriced(model))
             found.append(astuple(rates))
     dearest = Rates(*map(max, zip(*found, strict=True)))
-    # A workspace can be set to keep inference in the US, and only the reply tells.
+    # A workspace can be set to keep inference in the US, which costs more and shows only in the reply.
     maybe_regional = request.is_anthropic and fields.get("inference_geo") != "global"
     return dearest.times(REGIONAL_FACTOR) if maybe_regional else dearest
 

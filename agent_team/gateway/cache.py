@@ -13,7 +13,7 @@ from agent_team.gateway.usage import Usage
 from agent_team.task.config.billing import CacheLife
 
 CACHE_LIFE_VARIABLE = "CLAUDE_CODE_PROMPT_CACHE_TTL"
-"""Claude Code's own setting. If the user has set it, it stands for `cache_life`."""
+"""Claude Code's own setting. If the user has set it, it is used in place of `cache_life: auto`."""
 RENEWAL_MARGIN = 30
 """How many seconds before its end a cache is renewed."""
 _UNCACHED_TAIL = 0.1
@@ -27,12 +27,16 @@ class CacheNeeds:
     life: CacheLife
     """The task's `cache_life`."""
     group: str
-    """Agents of one group wait alike, so each learns from the others."""
+    """Agents of one group have similar waits, so they share one choice of cache life."""
     eval_seconds: float = 0
 
 
 class CachePolicy:
-    """Keeps prompts for an hour while recent waits have cost more than the hour's surcharge has since."""
+    """Chooses between the 5-minute and the 1-hour cache, for each group of agents.
+
+    A group earns credit for what the hour would have saved in each wait, and loses the hour's surcharge on each write.
+    It gets the hour while its credit is positive.
+    """
 
     def __init__(self) -> None:
         self._credit: defaultdict[str, float] = defaultdict(float)
@@ -45,14 +49,14 @@ class CachePolicy:
     def saw_wait(
         self, needs: CacheNeeds, seconds: float, tokens: int, rates: Rates, *, renewable: bool
     ) -> None:
-        """A conversation of `tokens` goes on after this many seconds."""
+        """Note that a conversation with `tokens` in the cache waited this many seconds between two requests."""
         short, long = (
             wait_cost(seconds, life, rates, renewable=renewable) for life in (SHORT_LIFE, LONG_LIFE)
         )
         self._credit[needs.group] += tokens * (short - long)
 
     def saw_early_expiry(self, needs: CacheNeeds, tokens: int, rates: Rates) -> None:
-        """A 5-minute cache was gone although this machine's clock showed no such wait."""
+        """Note that a 5-minute cache expired in less than 5 minutes, by this machine's clock."""
         self._credit[needs.group] += tokens * (rates.cache_write - rates.cache_read)
 
     def saw_new_text(self, needs: CacheNeeds, tokens: int, rates: Rates) -> None:
@@ -69,7 +73,7 @@ def wait_cost(seconds: float, life: int, rates: Rates, *, renewable: bool) -> fl
 
 
 def max_renewals(rates: Rates) -> int:
-    """Past this many in one wait, they would have cost more than writing the prompt again."""
+    """How many renewals in one wait are still cheaper than writing the prompt to the cache again."""
     return int(rates.cache_write / rates.cache_read) - 1 if rates.cache_read else 0
 
 
@@ -80,7 +84,10 @@ def cached_tokens(usage: Usage) -> int:
 def split_off_waiting(
     parts: dict[str, float], usage: Usage, before: Usage | None
 ) -> tuple[dict[str, float], int]:
-    """Tell apart the write of what the conversation's request `before` had cached. Also gives those tokens."""
+    """Move the cost of rewriting an expired cache from `cache_write` to `waiting_write`.
+
+    `before` is the usage of the conversation's previous request. Returns the new parts, and the rewritten tokens.
+    """
     had = cached_tokens(before) if before else 0
     expired = min(had - usage.cache_read, usage.cache_write)
     if expired <= _UNCACHED_TAIL * had or "cache_write" not in parts:

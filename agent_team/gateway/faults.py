@@ -1,4 +1,4 @@
-"""Why a model request failed, in terms of what to do about it."""
+"""Classifying a failed model request by what the harness should do about it."""
 
 import math
 import re

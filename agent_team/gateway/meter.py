@@ -20,7 +20,7 @@ from agent_team.journal.ledger import BudgetScope
 OUT_OF_BUDGET = Fault("budget", "its share of the budget is spent")
 _POLL_SECONDS = 0.02
 _WRAP_UP_SECONDS = 200
-"""For how long after its refusal an agent is expected to end, and so to free what was kept back for it."""
+"""An agent that has run out of money should end within this time, which frees the money reserved for it."""
 
 
 class Gate(Protocol):
@@ -35,7 +35,7 @@ class Gate(Protocol):
 
 @dataclass
 class GatewayToken:
-    """One agent's or eval's right to call the model."""
+    """Lets one agent or eval call the model through the gateway, and holds its state there."""
 
     path: str
     scopes: tuple[BudgetScope, ...]
@@ -54,19 +54,19 @@ class GatewayToken:
     answered: int = 0
     out_of_money_at: float | None = None
     held: dict[str, float] = field(default_factory=dict)
-    """The bounds of its requests in flight past the gateway, by thread."""
+    """The cost bounds of its in-flight requests that bypass the gateway, by thread (the agent or a sub-agent)."""
     on_loss: Callable[[float], None] | None = None
-    """Hears how many seconds a request took that the API then dropped."""
+    """Called when the API drops a request, with the seconds that were lost on it."""
 
 
 @dataclass(frozen=True)
 class Grant:
-    """Leave to send one request."""
+    """Permission to send one request."""
 
     number: int
     """Its id in the ledger."""
     choice: int
-    """Which of the offered bounds it has to keep to."""
+    """The index of the bound, and so of the form of the request, that was chosen."""
     output: int
     """Its limit on output tokens."""
 
@@ -91,7 +91,7 @@ class Meter:
         """How many agents the model has declined in this launch."""
         self._ledger = journal.history.ledger
         self._entry_usd = 0.0
-        """What the latest agent would have needed that the budget allowed no request at all."""
+        """The budget that a new agent needs, learnt from the latest agent whose very first request was refused."""
 
     @contextmanager
     def token(self, path: str, scopes: tuple[BudgetScope, ...], *, agent: bool) -> Iterator[GatewayToken]:
@@ -110,7 +110,7 @@ class Meter:
         return self._ledger.room(token.scopes[0]) < 0
 
     def affords(self, token: GatewayToken) -> bool:
-        """Whether a usual request would fit, now or once those in flight have ended."""
+        """Whether a request of average cost would fit, now or once those in flight have ended."""
         return self._admits(token, self._working(token)) != "no"
 
     def has_ample_room(self, token: GatewayToken, bound: CostBound) -> bool:
@@ -120,7 +120,10 @@ class Meter:
         return bound.usd(bound.ample_output) <= free
 
     async def open(self, token: GatewayToken, model: str, bounds: Sequence[CostBound]) -> Grant:
-        """Wait for room and journal the request. `bounds` are those of its forms, from the wanted to the cheapest."""
+        """Wait for room in the budget, and journal the request. Raises Refused if there will be none.
+
+        `bounds` has one entry for each form in which the request could be sent, from the preferred to the cheapest.
+        """
         while True:
             await self.gate.passed()
             room = self._ledger.room(token.scopes[0], self._working(token))
@@ -148,14 +151,14 @@ class Meter:
 
     def close(self, token: GatewayToken, number: int, usage: Usage, parts: Mapping[str, float]) -> None:
         """Book a request whose final usage is known. `parts` are its dollars."""
-        if not (opened := self._ledger.open.get(number)):  # the run has ended, and booked it
+        if not (opened := self._ledger.open.get(number)):  # it was already booked when the run ended
             return
         usd = sum(parts.values())
         if opened.renewal:
             parts = {"cache_renewal": usd}
         elif usage.counts():
             token.answered += 1
-        elif token.last_requests is not None:  # an error costs nothing, so it uses nothing up
+        elif token.last_requests is not None:  # a failed request does not count against the last turn
             token.last_requests += 1
         rounded = {name: round(part, 9) for name, part in parts.items()}
         self.journal.append(RequestClosed(id=number, usd=usd, tokens=usage.counts(), parts=rounded))
@@ -179,7 +182,7 @@ class Meter:
             self.refusals += 1
 
     def saw_time(self, token: GatewayToken, usd: float) -> None:
-        """Book the estimate for an agent that tells nothing of its cost."""
+        """Book an estimate by the hour, for an agent that reports no cost."""
         token.answered += 1
         self.journal.append(Charged(path=token.path, usd=usd, source="clock"))
 
@@ -189,7 +192,7 @@ class Meter:
         output = self._allowed(token, bound, working)
         if output != "no" or token.out_of_money_at is not None:
             return output
-        # Agents that are wrapping up may not use all that is kept back for them.
+        # An agent that is wrapping up may leave some of its reserve unspent, so wait if that would be enough.
         ending = [other.path for other in self.tokens.values() if _wraps_up(other)]
         staying = [path for path in working if path not in ending]
         return "no" if self._allowed(token, bound, staying) == "no" else "wait"
@@ -210,7 +213,7 @@ class Meter:
             return "no"
         if usual == "wait":
             return "wait"
-        # A long reply may use the last turns' money: cutting it short would waste all of it.
+        # The output limit may reach into the reserve for last turns, since a truncated reply is wasted money.
         return allowed_output(bound, self._ledger.room(budget), self._in_flight_usd(budget))
 
     def _in_flight_usd(self, budget: BudgetScope) -> float:

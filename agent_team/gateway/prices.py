@@ -21,7 +21,7 @@ REGIONAL_FACTOR = 1.1
 _FAST_FACTOR = 2
 _WEB_SEARCH_USD = 0.01
 _FILE_SEARCH_USD = 0.0025
-# What clouds put around a model's name, and the marks of a snapshot. None of them changes which model it is.
+# Cloud prefixes, versions and dates in a model's name. None of them changes which model it is.
 _DECORATION = re.compile(
     r"^.*(?:anthropic[./]|openai/)|\[1m\]$|-latest$|-v\d+(?::\d+)?|[-@]\d{8}|-\d{4}-\d\d-\d\d|@default$"
 )

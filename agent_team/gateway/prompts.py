@@ -9,7 +9,7 @@ from agent_team.gateway.requests import ApiRequest
 from agent_team.gateway.usage import Usage
 
 LONGEST_PROMPT = 1_100_000
-"""Tokens. No model takes more, so this bounds a prompt whose size says nothing."""
+"""Tokens. No model takes more, so this bounds a prompt that refers to files or stored state."""
 _ADDED_BY_API = 1500
 """Tokens that the API may put before a prompt, to explain tools for instance."""
 IMAGE_TOKENS = 10_000
@@ -17,9 +17,9 @@ _REMEMBERED = 128
 _IMAGES = ("image", "input_image", "image_url")
 _FILES = ("document", "input_file", "file", "item_reference")
 _REASONING = ("thinking", "redacted_thinking", "reasoning")
-# Each of these has the API add text that it keeps itself.
+# These fields make the API add text that it has stored, and whose size the request does not show.
 _STORED_STATE = ("previous_response_id", "conversation", "prompt", "thread")
-# They add to the prompt or, when they change, void its cache.
+# These fields add to the prompt, or invalidate its cache when they change.
 _SETTINGS = (
     "instructions",
     "tool_choice",
@@ -47,14 +47,14 @@ class Prompt:
     model: str
     parts: tuple[Part, ...]
     first_message: int
-    """The index of that part."""
+    """The index in `parts` of the first message."""
 
     @property
     def max_tokens(self) -> int:
         return min(LONGEST_PROMPT, _ADDED_BY_API + sum(part.max_tokens for part in self.parts))
 
     def continues(self, earlier: "Prompt") -> bool:
-        """Whether it is the same conversation further on. Agent programs may reword the latest message."""
+        """Whether this is a later request of the same conversation. Agent programs may reword the latest message."""
         kept = max(len(earlier.parts) - 1, earlier.first_message + 1)
         return self.model == earlier.model and self.parts[:kept] == earlier.parts[:kept]
 
@@ -87,7 +87,7 @@ class Conversations:
         self._latest: list[AnsweredPrompt] = []
 
     def before(self, prompt: Prompt) -> AnsweredPrompt | None:
-        """The one that `prompt` continues."""
+        """The earlier request that `prompt` continues, if any."""
         found = (known for known in self._latest if prompt.continues(known.prompt))
         return max(found, key=lambda known: len(known.prompt.parts), default=None)
 
@@ -102,7 +102,7 @@ def max_prompt_tokens(prompt: Prompt, before: AnsweredPrompt | None) -> int:
         return prompt.max_tokens
     new = Counter(prompt.parts) - Counter(before.prompt.parts)
     added = sum(part.max_tokens * times for part, times in new.items())
-    if any(part.has_reasoning for part in new):  # it comes back encrypted, so its size says little
+    if any(part.has_reasoning for part in new):  # reasoning is sent back encrypted, so its bytes are no bound
         added += before.usage.output
     return min(LONGEST_PROMPT, before.usage.prompt + added)
 

@@ -20,6 +20,8 @@ HOP_BY_HOP = frozenset(
     | {"accept-encoding", "te", "trailer", "upgrade", "proxy-authorization", "proxy-connection"}
 )
 
+ExchangeTask = asyncio.Task[web.StreamResponse]
+
 
 def error_response(status: int, message: str) -> web.Response:
     kind = "api_error" if status >= 500 else "invalid_request_error"
@@ -46,8 +48,24 @@ class PaidExchange:
         self._upstream = admitted.connection.upstream
         self._reader = READERS[self._upstream.provider.api](streaming=False)
         self._response: web.StreamResponse | None = None
+        self._abandoned = False
 
-    async def relay(self, incoming: web.Request) -> web.StreamResponse:
+    async def relay(self, incoming: web.Request, running: set[ExchangeTask]) -> web.StreamResponse:
+        """Send the request and pass its answer on. An exchange that may outlive this call is kept in `running`."""
+        if self._admitted.request.streams:
+            return await self._exchange(incoming)
+        # An unstreamed reply is finished and billed even if the agent hangs up. Waiting for it gives its exact cost.
+        exchange = asyncio.create_task(self._exchange(incoming))
+        running.add(exchange)
+        exchange.add_done_callback(running.discard)
+        try:
+            return await asyncio.shield(exchange)
+        except asyncio.CancelledError:
+            self._abandoned = True
+            self._upstream.suspect = True  # the agent gave up on a silent API
+            raise
+
+    async def _exchange(self, incoming: web.Request) -> web.StreamResponse:
         request = self._admitted.request
         began = time.monotonic()
         try:
@@ -63,6 +81,7 @@ class PaidExchange:
                 return self._response
             raise
         except BROKEN as error:
+            await self._billing.count_broken_text(self._admitted, self._reader)
             return self._broke(incoming, error, time.monotonic() - began)
         finally:
             self._billing.book(self._admitted, self._reader)
@@ -77,23 +96,30 @@ class PaidExchange:
         # ChatGPT's streams may come with no content type.
         stated = answer.headers.get("Content-Type") or incoming.headers.get("Accept", "")
         self._reader = reader = type(self._reader)(streaming=stated.startswith("text/event-stream"))
+        if not self._admitted.request.streams:
+            body = await answer.read()
+            reader.feed(body)
+            reader.end()
+            await self._settle()
+            return web.Response(status=answer.status, headers=_passed_on(answer), body=body)
         self._response = response = web.StreamResponse(status=answer.status, headers=_passed_on(answer))
         with _to_agent():
             await response.prepare(incoming)
         async for chunk in answer.content.iter_any():
             reader.feed(chunk)
             if reader.complete or reader.error:
-                self._settle()
+                await self._settle()
             with _to_agent():
                 await response.write(chunk)
         reader.end()
-        self._settle()
+        await self._settle()
         with _to_agent():
             await response.write_eof()
         return response
 
-    def _settle(self) -> None:
+    async def _settle(self) -> None:
         reader = self._reader
+        await self._billing.count_broken_text(self._admitted, reader)
         self._billing.book(self._admitted, reader)
         if reader.error:
             self._note(
@@ -103,6 +129,8 @@ class PaidExchange:
             self._note(reader.refusal if reader.complete else api_fault(None, "the reply broke off"))
 
     def _note(self, fault: Fault | None) -> None:
+        if self._abandoned:  # the token's state belongs to the agent's later requests
+            return
         token = self._token
         model = self._admitted.request.model
         if fault and fault.kind == "refusal":
@@ -116,7 +144,7 @@ class PaidExchange:
     def _broke(self, incoming: web.Request, error: Exception, seconds: float) -> web.StreamResponse:
         if isinstance(error, UNSENT):
             self._billing.book_free(self._admitted)
-        if not self._reader.complete and not self._reader.error:
+        if not self._reader.complete and not self._reader.error and not self._abandoned:
             self._token.fault = self._upstream.connection_fault(error)
             self._upstream.suspect = True
             if self._token.on_loss:
@@ -129,7 +157,7 @@ class PaidExchange:
 
 
 class _AgentHungUp(Exception):
-    """Tells the agent's end of the line from the API's, as both raise ConnectionError."""
+    """The connection to the agent broke. A plain ConnectionError would not say which side did."""
 
 
 @contextmanager

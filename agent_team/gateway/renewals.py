@@ -87,7 +87,7 @@ class Renewals:
             waiting.renewals_left = 0
         if 2 * reader.usage.cache_read > cached_tokens(answered.usage):
             answered.renewed_at = sent_at
-        elif reader.complete or status == 400:  # this server does not renew so; the hour has to do
+        elif reader.complete or status == 400:  # this server can't renew, so rely on the 1-hour cache
             waiting.connection.upstream.renews_cache = False
             answered.renewable = False
 

@@ -9,7 +9,7 @@ from typing import Any
 from agent_team.gateway.faults import Fault, refusal_fault, status_of
 from agent_team.gateway.usage import Usage
 
-# The model's estimate of its hidden thinking is rounded, and is no billing figure.
+# The API's running estimate of hidden thinking is only approximate, so it is booked with a margin.
 _ESTIMATE_FACTOR = 2
 _HIDDEN_BLOCKS = ("thinking", "redacted_thinking")
 _LOCAL_ITEMS = ("message", "reasoning", "function_call", "custom_tool_call", "tool_search_call")
@@ -29,12 +29,15 @@ class ReplyReader(ABC):
         self.began = False
         """Whether the model has begun, so that the request is billed."""
         self.awaits_tools = False
-        self.shown_tokens = 0
-        """An upper bound on the output tokens that the stream has shown."""
+        self.text = bytearray()
+        """The text, thinking and tool input that the stream has shown, as UTF-8."""
+        self.counted_text_tokens: int | None = None
+        """The most tokens that `text` can be, if the API has been asked to count it."""
+        self._other_tokens = 0
         self.hides_reasoning = False
-        """Whether the model has reasoned with no word of how much."""
+        """Whether the model did hidden thinking for which the stream gave no token estimate."""
         self.ran_server_steps = False
-        """Whether the API ran a tool or another model, whose tokens only the final usage tells."""
+        """Whether the API ran a tool or another model. Only the final usage reports those tokens."""
         self._streaming = streaming
         self._pending = bytearray()
 
@@ -42,6 +45,11 @@ class ReplyReader(ABC):
     def uncharged(self) -> bool:
         """The API gave up before the model began."""
         return self.error is not None and not self.began
+
+    @property
+    def shown_tokens(self) -> int:
+        """An upper bound on the output tokens that the stream has shown. A token holds at least one byte."""
+        return min(len(self.text), self.counted_text_tokens or len(self.text)) + self._other_tokens
 
     def feed(self, chunk: bytes) -> None:
         self._pending += chunk
@@ -104,14 +112,15 @@ class AnthropicReader(ReplyReader):
         if block["type"] in _HIDDEN_BLOCKS:
             self.hides_reasoning = not self._estimates
         elif block["type"] == "tool_use":
-            self.shown_tokens += len(json.dumps(block))
+            self._other_tokens += len(json.dumps(block))
         elif block["type"] != "text":
             self.ran_server_steps = True
 
     def _read_delta(self, delta: dict[str, Any]) -> None:
-        self.shown_tokens += sum(_size(delta.get(key)) for key in ("text", "thinking", "partial_json"))
+        for key in ("text", "thinking", "partial_json"):
+            self.text += _utf8(delta.get(key))
         if estimate := delta.get("estimated_tokens"):
-            self.shown_tokens += _ESTIMATE_FACTOR * estimate
+            self._other_tokens += _ESTIMATE_FACTOR * estimate
             self._estimates = True
             self.hides_reasoning = False
 
@@ -129,7 +138,7 @@ class OpenAiReader(ReplyReader):
         choices = event.get("choices") or ()
         self.model = response.get("model") or self.model
         self.began |= kind.startswith("response.output") or bool(choices)
-        self.hides_reasoning |= bool(choices)  # Chat Completions never shows it
+        self.hides_reasoning |= bool(choices)  # Chat Completions never shows reasoning
         self._read_output(kind, event)
         if error := response.get("error") or (kind == "error" and event):
             self._fail(error)
@@ -137,19 +146,19 @@ class OpenAiReader(ReplyReader):
             self.refusal = refusal_fault({"explanation": reason})
         if response.get("usage"):
             self.usage = Usage.from_openai(response)
-            # Some servers count along in every chunk.
+            # Some servers send the usage so far with every chunk, so usage alone does not mean the end.
             going = any(not choice.get("finish_reason") for choice in choices)
             self.complete = not (going and self._streaming) and response.get("status") != "in_progress"
 
     def _read_output(self, kind: str, event: dict[str, Any]) -> None:
         if kind.endswith(".delta"):
             self._sends_deltas = True
-            self.shown_tokens += _size(event.get("delta"))
+            self.text += _utf8(event.get("delta"))
         elif item := event.get("item"):
             self.hides_reasoning |= item["type"] == "reasoning"
             self.ran_server_steps |= item["type"] not in _LOCAL_ITEMS
             if kind.endswith(".done") and not self._sends_deltas:
-                self.shown_tokens += len(json.dumps(item))
+                self._other_tokens += len(json.dumps(item))
 
     def end(self) -> None:
         super().end()
@@ -189,5 +198,5 @@ def _openai_refusal(response: Mapping[str, Any]) -> str | None:
     return next((part["refusal"] for part in parts if part.get("type") == "refusal"), None)
 
 
-def _size(text: object) -> int:
-    return len(text.encode(errors="replace")) if isinstance(text, str) else 0
+def _utf8(text: object) -> bytes:
+    return text.encode(errors="replace") if isinstance(text, str) else b""

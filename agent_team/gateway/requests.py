@@ -31,13 +31,13 @@ _COUNTED = {
 
 @dataclass(frozen=True)
 class ApiRequest:
-    """A request that costs money. Each change gives a new one."""
+    """A request that costs money. The `with_` methods return changed copies."""
 
     provider: Provider
     endpoint: str
     fields: Json
     received: bytes | None
-    """Its bytes as they came, while it is unchanged."""
+    """The bytes that the agent sent; None once the request has been changed."""
 
     @property
     def body(self) -> bytes:
@@ -148,6 +148,12 @@ class ApiRequest:
         fields = {name: self.fields[name] for name in _COUNTED[self.endpoint].split() if name in self.fields}
         return FREE[0] if self.is_anthropic else FREE[1], json.dumps(fields).encode()
 
+    def with_only(self, text: str) -> "ApiRequest":
+        """A request to the same model whose whole input is `text`, for counting that text's tokens."""
+        messages = [{"role": "user", "content": [{"type": "text", "text": text}]}]
+        given = {"messages": messages} if self.is_anthropic else {"input": text}
+        return replace(self, fields={"model": self.model, **given}, received=None)
+
     def _limit_name(self) -> str:
         if self.endpoint == "responses":
             return "max_output_tokens"
@@ -168,7 +174,7 @@ def read_request(provider: Provider, endpoint: str, body: bytes) -> ApiRequest:
         raise ValueError("it is not JSON with a model.")
     if fields.get("background"):
         raise ValueError("it runs in the background.")
-    if endpoint == "chat/completions" and fields.get("stream"):  # or its stream would not tell the usage
+    if endpoint == "chat/completions" and fields.get("stream"):  # such a stream reports usage only on request
         fields["stream_options"] = (fields.get("stream_options") or {}) | {"include_usage": True}
         return ApiRequest(provider, endpoint, fields, None)
     return ApiRequest(provider, endpoint, fields, body)

@@ -28,7 +28,7 @@ _POLL_SECONDS = 0.02
 @dataclass
 class _Thread:
     known: Usage
-    """Of its latest request."""
+    """The usage of its latest request."""
     unsent_tokens: int = 0
     """At most this much has been added to the conversation since."""
     asked_at: float | None = None
@@ -63,7 +63,7 @@ class SelfMeter:
         return self._policy.wants_hour(self._needs)
 
     def choose_output_limit(self, users_limit: int | None = None) -> int | None:
-        """For a program that is about to start: what half of the free money buys. None if any reply fits."""
+        """The output limit for a program about to start: what half of the money left buys. None if it needs none."""
         bound = self._bound(self._threads[MAIN], LONGEST_REPLY)
         affordable = bound.output_for((self.budget_left + bound.input_usd) / 2)
         self._output_limit = min(max(affordable, MIN_OUTPUT), users_limit or LONGEST_REPLY)
@@ -140,7 +140,7 @@ class SelfMeter:
             self._meter.journal.append(Charged(path=self._token.path, usd=usd, source="sdk", parts=parts))
 
     def _price_of(self, model: ModelTotal) -> float:
-        """The program knows nothing of the task's prices, and guesses for a model that it lacks."""
+        """The program's own figure, unless the task sets a price for the model or the program only guessed one."""
         prices = self._meter.prices
         ours = (
             prices.cost(model.name, model.usage) if model.guessed or model.name in prices.overrides else None
@@ -155,7 +155,7 @@ class SelfMeter:
         state.asked_at = now
 
     def _rates(self, prompt_tokens: int = 0) -> Rates:
-        """Those of the dearest model that the agent has used."""
+        """The rates of the most expensive model that the agent has used."""
         known = (self._meter.prices.rates(model, prompt_tokens) for model in self._models)
         return max(filter(None, known), key=lambda rates: rates.output, default=Rates(0, 0, 0, 0, 0))
 

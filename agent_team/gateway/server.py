@@ -13,7 +13,7 @@ from yarl import URL
 from agent_team.gateway.billing import Billing
 from agent_team.gateway.meter import GatewayToken, Meter, Refused
 from agent_team.gateway.providers import Provider, anthropic
-from agent_team.gateway.relay import HOP_BY_HOP, PaidExchange, error_response, relay_free
+from agent_team.gateway.relay import HOP_BY_HOP, ExchangeTask, PaidExchange, error_response, relay_free
 from agent_team.gateway.requests import FREE, METERED, read_request
 from agent_team.gateway.upstream import Connection, Upstream
 from agent_team.machine.network import proxy_for, tls_context
@@ -37,6 +37,7 @@ class Gateway:
         self._env = env
         self._tls = tls_context(env)
         self._upstreams: dict[str, Upstream] = {}
+        self._exchanges: set[ExchangeTask] = set()
         self._route(anthropic(env))
 
     @asynccontextmanager
@@ -59,9 +60,12 @@ class Gateway:
             finally:
                 renewing.cancel()
                 await runner.cleanup()
+                for exchange in self._exchanges:
+                    exchange.cancel()
+                await asyncio.gather(*self._exchanges, return_exceptions=True)
 
     def variables(self, token: GatewayToken, env: Mapping[str, str]) -> dict[str, str]:
-        """What sends a process's requests here. It gets stand-in keys, which are worthless elsewhere."""
+        """The variables that route a process's requests through the gateway, with stand-in keys that work only here."""
         return {name: _stand_in(name, token) for name in self._keys} | self.variables_for(
             anthropic(self._env), token, env
         )
@@ -69,7 +73,7 @@ class Gateway:
     def variables_for(
         self, provider: Provider, token: GatewayToken, env: Mapping[str, str]
     ) -> dict[str, str]:
-        """What sends its requests for this provider here."""
+        """The variables that route a process's requests for one provider through the gateway."""
         direct = ",".join(filter(None, ["127.0.0.1", env.get("no_proxy") or env.get("NO_PROXY")]))
         url = f"http://127.0.0.1:{self._port}/{token.secret}{self._route(provider)}"
         found = {f"{provider.api.upper()}_BASE_URL": url, "NO_PROXY": direct, "no_proxy": direct}
@@ -81,7 +85,7 @@ class Gateway:
         return found
 
     def _route(self, provider: Provider) -> str:
-        """What follows a token's secret in the address for this provider."""
+        """The suffix that selects this provider in a token's address. Registers the provider if it is new."""
         for route, upstream in self._upstreams.items():
             if upstream.provider == provider:
                 return route
@@ -125,13 +129,13 @@ class Gateway:
             return error_response(_NOT_SENT, f"EAT refused this request: {refused.fault.detail}")
         except (ValueError, TypeError, AttributeError, KeyError, RecursionError) as error:
             return error_response(400, f"EAT cannot meter this request: {error}")
-        return await PaidExchange(self._meter, self.billing, admitted).relay(request)
+        return await PaidExchange(self._meter, self.billing, admitted).relay(request, self._exchanges)
 
     def _headers(self, request: web.Request, provider: Provider, token: GatewayToken) -> CIMultiDict[str]:
         headers = CIMultiDict({"Accept-Encoding": "identity"})
         for header, value in request.headers.items():
             if header.lower() in ("x-api-key", "authorization"):
-                if provider.key is not None:  # whatever login the program found is not this provider's to see
+                if provider.key is not None:  # don't show this provider a login meant for another
                     continue
                 for name, key in self._keys.items() if provider.api == "anthropic" else ():
                     value = value.replace(_stand_in(name, token), key.strip())
@@ -139,7 +143,7 @@ class Gateway:
                 headers.add(header, value)
         if provider.key:
             headers["Authorization"] = f"Bearer {provider.key}"
-            if provider.api == "anthropic":  # its imitators differ in where they look
+            if provider.api == "anthropic":  # compatible servers read either of the two headers
                 headers["x-api-key"] = provider.key
         return headers
 

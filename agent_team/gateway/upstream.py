@@ -36,7 +36,7 @@ class Upstream:
     def connection_fault(self, error: Exception) -> Fault:
         cause = str(error) or type(error).__name__
         is_setting = isinstance(error, aiohttp.ClientSSLError | aiohttp.ClientHttpProxyError)
-        # Once the way has worked, a bad certificate is more likely a hotel's login page than a wrong setting.
+        # If the API has answered before, a bad certificate is more likely a captive portal than a wrong setting.
         if is_setting and not self.ever_answered and getattr(error, "status", 0) < 500:
             fix = f"Check {self.provider.url_setting}, HTTPS_PROXY and NODE_EXTRA_CA_CERTS, then run `eat resume`."
             return Fault("fatal", f"The API can't be reached ({cause}). {fix}")
@@ -50,7 +50,7 @@ class Upstream:
 
 @dataclass(frozen=True)
 class Connection:
-    """The way to an upstream with one caller's headers."""
+    """Sends requests to an upstream, with one caller's headers."""
 
     client: aiohttp.ClientSession
     upstream: Upstream
@@ -68,7 +68,7 @@ class Connection:
         )
 
     async def why_unreachable(self) -> Exception | None:
-        """Tries a free request. In an outage each paid one would be cut off too, and have to be booked."""
+        """Probe the API with a free request. In an outage, each paid one would break and still have to be booked."""
         upstream = self.upstream
         models = "v1/models" if upstream.provider.api == "anthropic" else "models"
         url = f"{upstream.provider.url}/{models}"

@@ -1,4 +1,4 @@
-"""What has been spent, by path, and whether a usual request still fits a share of the budget."""
+"""What has been spent, by path, and whether an average request still fits a share of the budget."""
 
 from collections import defaultdict, deque
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ class BudgetScope:
     path: str
     usd: float
     min_requests: int = 0
-    """An inner share stretches to this many requests, so that dear requests can't starve it."""
+    """An inner share stretches to this many requests, so that it is usable when requests are expensive."""
 
 
 @lru_cache(maxsize=256)
@@ -63,7 +63,7 @@ class Ledger:
         return self._spent.get(path, 0.0)
 
     def request_cost(self, path: str = "") -> float:
-        """The mean of the latest requests under `path`, so that one dear agent does not starve the cheap ones."""
+        """The mean of the latest requests under `path`, so that one expensive request does not block cheap ones."""
         recent = self._recent.get(path)
         return sum(recent) / len(recent) if recent else 0.0
 
@@ -100,11 +100,11 @@ class Ledger:
     def admits(
         self, scopes: Sequence[BudgetScope], working: Sequence[str] = (), unjournalled: Sequence[str] = ()
     ) -> Literal["yes", "wait", "no"]:
-        """Whether a usual request fits every share, beside a last turn for each of the `working` agents.
+        """Whether an average request fits every share, beside a last turn for each of the `working` agents.
 
         "wait" means that it depends on what the requests in flight turn out to cost. This paces the shares. The
         budget itself is held by each request's own upper bound, in `gateway/bounds.py`. `unjournalled` has the path
-        of each request in flight past the gateway.
+        of each request in flight that bypasses the gateway.
         """
         answer: Literal["yes", "wait"] = "yes"
         for scope in scopes:

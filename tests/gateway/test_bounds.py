@@ -113,20 +113,18 @@ OVERLOADED = {"type": "error", "error": {"type": "overloaded_error"}}
 
 
 @pytest.mark.parametrize(
-    ("events", "stopped_after", "tokens"),
+    ("events", "seconds", "tokens"),
     [
-        ([{"type": "content_block_start", "content_block": {"type": "text"}}], None, 0),
-        ([{"type": "content_block_delta", "delta": {"text": "é" * 500}}], None, 2000),
-        ([THINKING], None, 10_000),
+        ([{"type": "content_block_start", "content_block": {"type": "text"}}], 4, 0),
+        ([{"type": "content_block_delta", "delta": {"text": "é" * 500}}], 4, 2000),
+        ([THINKING], 600, 10_000),
         ([THINKING], 4, 3000),
         ([OVERLOADED], 4, 0),
         ([THINKING, OVERLOADED], 4, 3000),
-        ([THINKING, {"type": "content_block_delta", "delta": {"estimated_tokens": 500}}], None, 2000),
+        ([THINKING, {"type": "content_block_delta", "delta": {"estimated_tokens": 500}}], 4, 2000),
     ],
 )
-def test_a_broken_reply_is_booked_by_what_it_showed(events, stopped_after, tokens):
+def test_a_broken_reply_is_booked_by_what_it_showed(events, seconds, tokens):
     reader = AnthropicReader(streaming=True)
     reader.feed("".join(f"data: {json.dumps(event)}\n" for event in events).encode())
-    assert broken_reply_usd(reader, claude("Hi"), BOUND, 0.25, stopped_after) == pytest.approx(
-        0.25 + tokens * 1e-4
-    )
+    assert broken_reply_usd(reader, claude("Hi"), BOUND, 0.25, seconds) == pytest.approx(0.25 + tokens * 1e-4)

@@ -29,7 +29,7 @@ MARK = {"cache_control": {"type": "ephemeral"}}
 class World:
     """One seed's agents, and the API that they call."""
 
-    def __init__(self, seed, cuts):
+    def __init__(self, seed, cuts, cut_kinds=("at once", "in text", "in thinking"), streamed=0.9):
         self.random = draw = random.Random(seed)
         self.bytes_per_token = draw.choice([1, 2, 4])
         self.most_input = draw.choice([4_000, 20_000, 60_000])
@@ -38,6 +38,8 @@ class World:
         self.misses = draw.choice([0, 0.3, 1])
         self.steady = draw.random() < 0.3  # every request is as large as the largest
         self.cuts = draw.choice([0.05, 0.5]) if cuts else 0
+        self.cut_kinds = cut_kinds
+        self.streamed = streamed
         self.budget = (
             draw.uniform(20, 24) * self.regional * (self.most_input * WRITE + self.most_output * OUTPUT)
         )
@@ -48,7 +50,9 @@ class World:
         self.meter = Meter(
             journal, Prices({}), SimpleNamespace(paused=False, passed=lambda: asyncio.sleep(0))
         )
-        self.billing = Billing(self.meter)
+        self.tokens_per_second = random.Random(seed).choice([50, 150, 500])
+        self.now = 0
+        self.billing = Billing(self.meter, now=lambda: self.now)
         self.upstream = Upstream(anthropic({}), None)
 
     def tokens(self, request):
@@ -83,7 +87,7 @@ class World:
         body = {
             "model": MODEL,
             "max_tokens": 128_000,
-            "stream": draw.random() < 0.9,
+            "stream": draw.random() < self.streamed,
             "messages": conversation,
         }
         request = read_request(self.upstream.provider, "v1/messages", json.dumps(body).encode())
@@ -94,16 +98,17 @@ class World:
             return False
         for _ in range(draw.randint(0, 6)):
             await asyncio.sleep(0)
-        self.billing.book(
-            admitted, self.reply(admitted.request, 0 if draw.random() < self.misses else cached)
-        )
+        reader, output = self.reply(admitted.request, 0 if draw.random() < self.misses else cached)
+        await self.billing.count_broken_text(admitted, reader)
+        self.now = admitted.sent_at + 1 + output / self.tokens_per_second
+        self.billing.book(admitted, reader)
         return True
 
     def reply(self, request, read):
         draw = self.random
         wanted = self.most_output if self.steady else draw.randint(1, self.most_output // draw.choice([1, 3]))
         output = min(wanted, request.max_output)
-        cut = draw.choice(["at once", "in text", "in thinking"]) if draw.random() < self.cuts else None
+        cut = draw.choice(self.cut_kinds) if draw.random() < self.cuts else None
         output = 0 if cut == "at once" else output
         written = self.tokens(request) - read
         self.bill += self.regional * (written * WRITE + read * READ + output * OUTPUT)
@@ -121,7 +126,7 @@ class World:
         reader = AnthropicReader(streaming=True)
         if request.streams or not cut:
             reader.feed("".join(f"data: {json.dumps(event)}\n\n" for event in events).encode())
-        return reader
+        return reader, output
 
 
 @pytest.fixture(autouse=True)
@@ -144,6 +149,14 @@ def test_with_cut_replies_the_ledger_lies_between_the_bill_and_the_budget(seed):
     asyncio.run(world.run())
     spent = world.history.ledger.spent()
     assert max(world.bill - 1e-6, 0.9 * world.budget) <= spent <= world.budget + 1e-6
+
+
+@pytest.mark.parametrize("seed", range(50, 55))
+def test_a_few_streams_that_are_cut_outside_hidden_thinking_still_use_nine_tenths(seed):
+    world = World(seed, cuts=True, cut_kinds=("at once", "in text"), streamed=1)
+    world.cuts = 0.05
+    asyncio.run(world.run())
+    assert 0.9 * world.budget <= world.bill <= world.history.ledger.spent() + 1e-6 <= world.budget + 2e-6
 
 
 def test_an_overload_just_after_thinking_began_is_not_booked_as_a_whole_reply():

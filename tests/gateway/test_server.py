@@ -88,6 +88,58 @@ def test_a_request_that_is_cut_off_is_booked_as_an_estimate_and_an_error_is_free
     assert ledger.estimated_usd >= 0.012
 
 
+def test_the_text_of_a_broken_stream_is_booked_by_the_apis_count_and_not_by_its_bytes(tmp_path):
+    def cut():
+        raise ConnectionError
+
+    reply = Reply("word" * 10_000, usage={"input_tokens": 0, "output_tokens": 10_000}, midway=cut)
+
+    async def scenario():
+        async with (
+            gateway_to(tmp_path, lambda request: reply) as (client, variables, _),
+            post(client, variables, BODY | {"max_tokens": 64_000}) as answer,
+        ):
+            with pytest.raises(aiohttp.ClientPayloadError):
+                await answer.read()
+
+    asyncio.run(scenario())
+    bill = 10_000 * 15e-6
+    assert bill < read_history(tmp_path).ledger.estimated_usd < 1.3 * bill
+
+
+@pytest.mark.parametrize("arrives", [True, False])
+def test_an_unstreamed_reply_is_awaited_after_its_agent_has_hung_up(tmp_path, arrives):
+    asked, hung_up = threading.Event(), threading.Event()
+
+    def script(request):
+        asked.set()
+        hung_up.wait(60)
+        return Reply("Hi")
+
+    async def scenario():
+        async with gateway_to(tmp_path, script) as (client, variables, _):
+            asking = asyncio.ensure_future(
+                post(client, variables, BODY | {"stream": False, "max_tokens": 9000})
+            )
+            await asyncio.to_thread(asked.wait, 60)
+            asking.cancel()
+            await asyncio.sleep(0.05)
+            assert read_history(tmp_path).ledger.open
+            if arrives:
+                hung_up.set()
+                while read_history(tmp_path).ledger.open:
+                    await asyncio.sleep(0.01)
+        hung_up.set()
+
+    asyncio.run(scenario())
+    ledger = read_history(tmp_path).ledger
+    assert not ledger.open
+    if arrives:
+        assert (ledger.spent(), ledger.estimated_usd) == (pytest.approx(0.012), 0)
+    else:  # the gateway closed first
+        assert ledger.estimated_usd > 9000 * 15e-6
+
+
 def test_it_refuses_strangers_unpriced_models_and_what_it_cannot_meter(tmp_path):
     async def scenario():
         async with gateway_to(tmp_path, lambda request: Reply("Hi")) as (client, variables, server):
