@@ -52,7 +52,7 @@ def limit_reached(standing: Standing) -> str | None:
 
 
 def too_little_left(left_usd: float, budget_usd: float, useful_role_usd: float) -> bool:
-    """Whether no role could do useful work with what is left. Less than a tenth of the budget is left for that."""
+    """Whether what is left is too little for one role's useful work, and also under a tenth of the budget."""
     return left_usd + _ROUNDING < min(useful_role_usd, _MAX_LEFT_OVER * budget_usd)
 
 

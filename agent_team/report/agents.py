@@ -6,7 +6,7 @@ from functools import lru_cache
 from agent_team.journal.population import Population
 from agent_team.journal.progress import Iteration
 from agent_team.report.run import Run
-from agent_team.strategies.team.config import ConfigFault, TeamConfig, parse_team_config
+from agent_team.strategies.team.config import ConfigFault, TeamConfig, read_stored_config
 
 SUPERVISOR = "supervisor"
 
@@ -18,7 +18,7 @@ def config_of(iteration: Iteration) -> TeamConfig | None:
 @lru_cache(maxsize=64)
 def _parsed(text: str) -> TeamConfig | None:
     with suppress(ConfigFault):
-        return parse_team_config(text, None)
+        return read_stored_config(text)
     return None
 
 

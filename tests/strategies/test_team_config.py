@@ -10,7 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pathspec import GitIgnoreSpec
 
-from agent_team.strategies.team.config import Allowed, ConfigFault, Role, parse_team_config
+from agent_team.strategies.team.config import (
+    Allowed,
+    ConfigFault,
+    Role,
+    parse_team_config,
+    read_stored_config,
+)
 
 ROOT = Path(__file__).resolve().parents[2]
 REAL = ROOT.parent / "shared" / "team_configs"
@@ -98,6 +104,13 @@ def test_forms_of_the_same_config(reply):
     assert (again.roles, again.phases, again.text) == (config.roles, config.phases, config.text)
 
 
+@pytest.mark.parametrize("text", ["**Effort:** high\nGo on.", "## Team Budget\nIt is shared."])
+def test_a_stored_team_is_not_refused_by_a_check_that_came_later(text):
+    stored = block(role("a") + role("b", text) + "## Workflow\n- Phase 1: b\n- Phase 2: a")
+    assert faults(stored)
+    assert read_stored_config(stored).phases == (("b",), ("a",))
+
+
 def test_the_diagnosis_is_the_text_before_the_block():
     assert parse_team_config(f"It stalled.\n\n```\n{PLAIN}\n```\nBye", None).diagnosis == "It stalled."
 
@@ -161,6 +174,7 @@ def test_a_read_only_role_owns_no_path(value):
         "```markdown\n```sh\n## Roles\n```\n### Role: x\n```",
         "**Role:** you profile.\n## Role: details\nMore.",
         "Model: resnet50\n**Budget:** keep it small\nGo.\n- GPUs: use only your own",
+        "**Models:** resnet50\n**Agents:** 2\nGo.",
         "    indented()\n\n\nText  with   spaces.",
     ],
 )

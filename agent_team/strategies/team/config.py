@@ -72,6 +72,20 @@ class ConfigFault(Exception):
 
 def parse_team_config(reply: str, allowed: Allowed | None, *, markers_required: bool = True) -> TeamConfig:
     """The team in `reply`. With `allowed=None` it is read but not checked against any limit."""
+    config, faults = _read_team(reply, allowed, markers_required)
+    if faults:
+        raise ConfigFault(faults)
+    return config
+
+
+def read_stored_config(text: str) -> TeamConfig:
+    """A team from the journal. It was accepted when it was stored, so checks added since don't apply to it."""
+    config, _ = _read_team(text, None, markers_required=True)
+    return config
+
+
+def _read_team(reply: str, allowed: Allowed | None, markers_required: bool) -> tuple[TeamConfig, list[str]]:
+    """The team as far as it can be read, and its faults. Raises ConfigFault if there is no team at all."""
     if len(reply) > LONGEST_REPLY:
         raise ConfigFault([f"The text has {len(reply):,} characters; the limit is {LONGEST_REPLY:,}."])
     try:
@@ -98,9 +112,7 @@ def parse_team_config(reply: str, allowed: Allowed | None, *, markers_required: 
         budget_usd = values.read_budget(join(sections.get("team budget", [])).partition("\n")[0])
     except ValueError as error:
         faults.append(f"Team Budget {error}.")
-    if faults or workflow_faults:
-        raise ConfigFault(faults + workflow_faults)
-    return TeamConfig(
+    config = TeamConfig(
         reflection=join(sections.get("reflection", [])),
         roles=roles,
         phases=phases,
@@ -109,6 +121,7 @@ def parse_team_config(reply: str, allowed: Allowed | None, *, markers_required: 
         diagnosis=diagnosis,
         budget_usd=budget_usd,
     )
+    return config, faults + workflow_faults
 
 
 def _read_role(name: str, lines: list[Line], allowed: Allowed | None, faults: list[str]) -> Role:

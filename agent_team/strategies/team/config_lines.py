@@ -78,19 +78,18 @@ def find_block(reply: str, *, markers_required: bool) -> tuple[str, list[str]]:
         raise ValueError(f"There is no team config. Put it between {BEGIN} and {END}, each alone on a line.")
     if not span:
         return "", lines
-    before = "\n".join(lines[: span[0]]).strip().split("\n")
-    if sum(bool(_FENCE.fullmatch(line.strip())) for line in before) % 2 and _FENCE.fullmatch(
-        before[-1].strip()
-    ):
+    first, last = span
+    before = "\n".join(lines[:first]).strip().split("\n")
+    if _is_fence(before[-1]) and sum(map(_is_fence, before)) % 2:
         before.pop()  # it opens a fence around the block
-    return "\n".join(before).strip(), lines[span[0] + 1 : span[1]]
+    return "\n".join(before).strip(), lines[first + 1 : last]
 
 
 def read_lines(block: Sequence[str]) -> Iterator[Line]:
     lines = textwrap.dedent("\n".join(block)).strip("\n").split("\n")
     if any("\0" in line for line in lines):
         raise ValueError("The team config holds a NUL character. Remove it.")
-    if len(lines) > 1 and _FENCE.fullmatch(lines[0].strip()) and _FENCE.fullmatch(lines[-1].strip()):
+    if len(lines) > 1 and _is_fence(lines[0]) and _is_fence(lines[-1]):
         lines = lines[1:-1]
     fences: list[str] = []
     for line in lines:
@@ -99,8 +98,15 @@ def read_lines(block: Sequence[str]) -> Iterator[Line]:
         raise ValueError(f"A code fence ({fences[0][:10]}) in the team config is never closed. Close it.")
 
 
+def _is_fence(line: str) -> bool:
+    return bool(_FENCE.fullmatch(line.strip()))
+
+
 def _is_code(line: str, fences: list[str]) -> bool:
-    """Keeps `fences` up to date. Models nest fences of one length, so "```sh" always opens one."""
+    """Whether the line belongs to a code fence. It keeps `fences`, the open ones, up to date.
+
+    Models nest fences of one length, which CommonMark does not allow, so here "```sh" always opens one.
+    """
     match = _FENCE.fullmatch(line.strip())
     if not match or (fences and not match[1].startswith(fences[-1])):
         return bool(fences)

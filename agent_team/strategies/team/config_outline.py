@@ -105,7 +105,7 @@ def _role_end(lines: list[Line], headings: dict[int, _Heading], level: int) -> i
 
 
 def _last_role_end(lines: list[Line], headings: dict[int, _Heading], level: int) -> int | None:
-    """Of two headings with one title, the earlier is the prompt's own."""
+    """The first section after the last role. Of two headings with one title, the earlier is the prompt's own."""
     last = {}
     for at, heading in headings.items():
         has_phases = heading.section == "workflow" and "phase 1" in join(lines[at : at + 5]).lower()
@@ -153,7 +153,7 @@ def split_role(lines: list[Line]) -> tuple[str, dict[str, str], list[str]]:
 
 
 def _with_whole_values(lines: Sequence[Line]) -> list[Line]:
-    """A setting's value may stand on the next line, and that of Owns may be a list."""
+    """Join each setting with a value that stands on the next line or, for Owns, in a list below it."""
     joined: list[Line] = []
     for line in lines:
         last = joined[-1] if joined else Line("")
@@ -174,7 +174,7 @@ def _with_whole_values(lines: Sequence[Line]) -> list[Line]:
 
 
 def _is_prose(line: Line, style: tuple[int, bool, bool]) -> bool:
-    """`- GPUs: use only your own` may end a prompt."""
+    """Whether a line with a setting's label is only the prompt's last sentence, as `- GPUs: use your own` is."""
     return (
         line.style != style and len(line.value.split()) > 2 and not is_readable(line) and not _has_value(line)
     )
@@ -204,7 +204,9 @@ def _doubts(line: Line, name: str, is_inside: bool) -> list[str]:
         near += [
             meant for meant, words in _HINTS.items() if not is_inside and re.search(words, line.label.lower())
         ]
-        if near and is_readable(replace(line, label=near[0])) and (_has_value(line) or not is_inside):
+        # Inside a prompt, a line such as `Models: resnet50` is far more often prose than a misspelt setting.
+        is_likely = not is_inside or (near and near[0] in (*_AMOUNTS, "Owns") and _has_value(line))
+        if near and is_likely and is_readable(replace(line, label=near[0])):
             return [
                 f"{quote(line.label)} is not a setting. Did you mean {near[0]}? If it is part of the prompt, reword it."
             ]

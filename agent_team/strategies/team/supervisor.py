@@ -18,7 +18,13 @@ from agent_team.machine.git.checkout import Checkout
 from agent_team.prompts import render
 from agent_team.referee.boundary import Boundary
 from agent_team.strategies.team.briefing import branch_for, briefing, reply_form, roles_page
-from agent_team.strategies.team.config import Allowed, ConfigFault, TeamConfig, parse_team_config
+from agent_team.strategies.team.config import (
+    Allowed,
+    ConfigFault,
+    TeamConfig,
+    parse_team_config,
+    read_stored_config,
+)
 from agent_team.strategies.team.evidence import gather, role_records
 from agent_team.strategies.team.team import TeamOptions, choose_team, chosen_team, known_lines
 from agent_team.task.paths import Ownership
@@ -179,7 +185,7 @@ def _earlier_teams(loop: Progress) -> list[TeamChosen]:
 
 
 def _again(team: TeamChosen, reflection: str) -> TeamConfig:
-    return replace(parse_team_config(team.config, None), reflection=reflection)
+    return replace(read_stored_config(team.config), reflection=reflection)
 
 
 def _no_config(reply: Reply, faults: tuple[str, ...]) -> NoConfig:

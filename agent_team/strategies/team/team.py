@@ -24,7 +24,7 @@ from agent_team.loop.role_prompts import describe_owns
 from agent_team.prompts import render
 from agent_team.referee.boundary import repinned
 from agent_team.referee.branch import run_ref
-from agent_team.strategies.team.config import Role, TeamConfig, parse_team_config
+from agent_team.strategies.team.config import Role, TeamConfig, read_stored_config
 from agent_team.strategies.team.phases import Phase, merge_phase, team_candidates
 from agent_team.units import show_dollars, show_score, some
 
@@ -172,7 +172,7 @@ class FixedTeam(Strategy):
 def chosen_team(context: Context, options: TeamOptions) -> Team | None:
     """The team that this iteration already has, in the journal."""
     chosen = context.iteration.team
-    return Team(parse_team_config(chosen.config, None), options) if chosen and chosen.config else None
+    return Team(read_stored_config(chosen.config), options) if chosen and chosen.config else None
 
 
 def choose_team(context: Context, config: TeamConfig, options: TeamOptions, *, reused: bool = False) -> Team:
