@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from agent_team.catalog.manifest import Manifest
+from agent_team.catalog.manifest import Manifest, Resources
 from agent_team.machine.gpu.devices import Gpu, list_gpus
 
 _SYSTEMS = {"linux": "Linux", "darwin": "macOS"}
@@ -19,8 +19,15 @@ _USABLE = 0.9  # a machine sold with 16 GB reports a little less
 
 
 def missing(manifest: Manifest, folder: Path) -> list[str]:
-    """Each need that is not met, with what there is instead. The task would lie in `folder`."""
+    """Describes each need that this machine does not meet. Free disk is measured at `folder`."""
     return [*_lacking_gpus(manifest), *_lacking_software(manifest), *_lacking_room(manifest, folder)]
+
+
+def unchecked_needs(manifest: Manifest) -> str:
+    """What the task asks for, if it says so only in words. Empty if it has keys that `missing` can check."""
+    metadata = manifest.metadata
+    has_keys = metadata.programs or metadata.platforms or metadata.gpu_vendor
+    return "" if has_keys or manifest.environment != Resources() else metadata.hardware
 
 
 @cache

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from agent_team.catalog import hub
 from agent_team.catalog.evolve_layout import is_evolve_folder
-from agent_team.catalog.hardware import missing
+from agent_team.catalog.hardware import missing, unchecked_needs
 from agent_team.catalog.importer import Suite, TaskFolder
 from agent_team.catalog.manifest import MANIFEST, read_manifest
 from agent_team.catalog.repository import make_repository, require_empty
@@ -50,6 +50,8 @@ def install(
                 warnings.append(
                     f"{offer.name} was made for what this machine lacks: {'; '.join(lacking)}.{instead}"
                 )
+            elif offer.source != "bundled" and (needs := unchecked_needs(manifest)):
+                warnings.append(f"Check that this machine has what {offer.name} needs: {needs.rstrip('.')}.")
             for warning in warnings:
                 warn(warning)
             source = origin if isinstance(origin, Path) else origin.task()
@@ -62,7 +64,7 @@ def install(
 
 @contextmanager
 def _offered(name: str, target: Path, upstream: str | None, warnings: list[str]) -> Iterator[Offer]:
-    """The task of that name. One that is imported exists only while this is open."""
+    """The task of that name. An imported task lies in a temporary folder, which is removed on exit."""
     require_empty(target)
     write = _importer(name, upstream)
     if not write:
@@ -76,7 +78,7 @@ def _offered(name: str, target: Path, upstream: str | None, warnings: list[str])
 
 
 def _importer(name: str, upstream: str | None) -> Callable[[TaskFolder], None] | None:
-    """None for a task that is in the Gym's own format. A folder comes before a suite of the same name."""
+    """The function that writes the task, or None if it is in the Gym's format. Folders take priority over suites."""
     folder = Path(os.path.expanduser(name))  # noqa: PTH111 - Path's own raises on an unknown user
     if not upstream and (is_offered(name) or (folder / MANIFEST).is_file()):
         return None

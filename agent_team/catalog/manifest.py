@@ -33,6 +33,7 @@ class _Table(BaseModel):
 class About(_Table):
     """The table `[task]`."""
 
+    name: str = ""
     description: str = ""
 
 

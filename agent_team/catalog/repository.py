@@ -12,6 +12,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from agent_team.catalog.games import Game, game_of
 from agent_team.catalog.manifest import MANIFEST, read_manifest
 from agent_team.catalog.protect import with_protected
 from agent_team.catalog.sources import DATASET
@@ -35,8 +36,6 @@ _PRIVATE = re.compile(rf"(^|/)\.env(\.[^/]*)?$|^{FOLDER}/env\.sh$")  # git-ignor
 _AS_IS = ("-c", "core.excludesFile=/dev/null", "-c", "core.autocrlf=false")
 
 _WITH_VARIABLES = 'eat_setup=$2; if [ -f "$1" ]; then set -a; source "$1"; set +a; fi; exec bash "$eat_setup"'
-# A game starts with no points, and keeps its state in .work.
-_GAME_SETTINGS = "live_score: true\nallow_zero_baseline: true\nwritable: [.work]\n"
 
 
 def require_empty(target: Path) -> None:
@@ -74,23 +73,43 @@ def _fill(source: Path, target: Path, settings: str) -> list[str]:
         if not (instruction := read_text(source / "instruction.md")).strip():
             raise UsageError(f"{source} has no goal: neither instruction.md nor {WORKSPACE}/eat/task.md.")
         goal.write_text(instruction, encoding="utf-8")
+    game = _unconfigured_game(source, target)
+    if game:
+        settings += game.settings()
     warnings = [*_add_notices(source, target), *_configure(source, target, settings)]
 
     run_git(target, "init", "--quiet", "--template=")
     run_git(target, "symbolic-ref", "HEAD", "refs/heads/main")
     append(target / ".git/info/exclude", f"/.venv\n/.work\n/{_HELDOUT}\n")
+    if game:
+        warnings += _share_folders(game, target)
     _copy(source / "environment", target / ".git" / KEPT, skip="workspace")
     run_git(target, *_AS_IS, "add", "--all")
     warnings += _add_ignored(target)
     run_git(target, "commit", "--quiet", "-m", f"Add the task {source.resolve().name} at its start state")
     repo = Repo.find(target)
-    if not setup_folder(repo):  # what `link` names may come only with the set-up
+    if not setup_folder(repo):  # with a set-up, the paths under `link` may not exist yet
         load_task(repo, repo.head())
     return warnings
 
 
+def _unconfigured_game(source: Path, target: Path) -> Game | None:
+    if read_text(target / _config_name(target)) or not (source / MANIFEST).is_file():
+        return None
+    return game_of(read_manifest(source / MANIFEST))
+
+
+def _share_folders(game: Game, target: Path) -> list[str]:
+    """Keep the game's linked folders out of git, and return warnings."""
+    for folder in game.links:
+        append(target / ".git/info/exclude", f"/{folder}\n")
+    for folder in game.state:
+        (target / folder).mkdir(parents=True, exist_ok=True)
+    return [game.warning] if game.warning else []
+
+
 def _add_ignored(target: Path) -> Iterator[str]:
-    """Stage what the workspace holds against its own .gitignore, since agents and evals get only the commit."""
+    """Stage the files that the workspace's .gitignore names, since agents and evals get only the commit."""
     name = _config_name(target)
     links = parse_config(read_text(target / name), name).link
     apart = [_HELDOUT, *map(posixpath.normpath, DEFAULT_LINKS if links is None else links)]
@@ -174,12 +193,6 @@ def _configure(source: Path, target: Path, settings: str) -> Iterator[str]:
         yield f"tests/protected/ has other versions of {some(other)}. EAT scores with the workspace's."
     name = _config_name(target)
     before = read_text(target / name)
-    if (
-        not before
-        and (source / MANIFEST).is_file()
-        and read_manifest(source / MANIFEST).metadata.category == "game"
-    ):
-        settings += _GAME_SETTINGS
     if (after := with_protected(before + settings, paths, f"{source / WORKSPACE / name}")) != before:
         (target / name).write_text(after, encoding="utf-8")
 
@@ -211,7 +224,7 @@ def set_up(target: Path) -> list[str]:
     # A script may look for the workspace beside itself, where the task's folder has it.
     (link := kept / "workspace").unlink(missing_ok=True)
     link.symlink_to(repo.root)
-    # The user's python3 may be too old for a task's packages, and the one behind EAT's environment is not.
+    # The user's python3 may be too old for a task's packages, so offer the one that EAT runs on.
     env = {"EAT_BASE_PYTHON": os.path.realpath(sys.executable)} | without_git_redirects(os.environ)
     env["EAT_ROOT"] = str(repo.root)
     variables = repo.root / FOLDER / "env.sh"

@@ -250,6 +250,25 @@ def test_protected_paths_join_any_config(config):
     assert with_protected(text, paths, "config.yaml") == text
 
 
+def test_the_record_of_the_originals_chess_is_shared_by_all_checkouts_and_never_committed(source, target):
+    files = {
+        "task.toml": '[task]\nname = "eat-gym/chess"\n[metadata]\ncategory = "game"\n',
+        "environment/setup.sh": "mkdir .work && touch tasks/chess/arena/ledger.jsonl\n",
+    }
+    write(source, files)
+    (source / WORKSPACE / "eat/config.yaml").unlink(missing_ok=True)
+    assert "The set-up is done" in gym("install", source, target, "--setup")
+    task = load_task(Repo.find(target), "HEAD")
+    assert set(task.links) == set(task.config.writable) == {".work", "tasks/chess/arena"}
+    assert git(target, "status", "--porcelain") == []
+
+
+@pytest.mark.parametrize(("keys", "told"), [("", True), ('programs = ["bash"]', False)])
+def test_needs_that_a_task_gives_only_in_words_are_passed_on(source, target, keys, told):
+    write(source, {"task.toml": f'[metadata]\nhardware = "A Mac with 48 GB"\n{keys}'})
+    assert ("has what own needs: A Mac with 48 GB." in gym("install", source, target)) == told
+
+
 def test_a_game_is_set_up_with_eat_root_and_its_variables(source, target):
     files = {
         "task.toml": '[metadata]\ncategory = "game"\n',
