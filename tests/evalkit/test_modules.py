@@ -159,10 +159,18 @@ def test_a_flashinfer_definition_comes_with_its_workloads_and_their_stored_input
     )
 
 
+def test_a_flashinfer_reference_gets_its_inputs_in_its_own_order(tmp_path):
+    files = trace(({"rows": 4}, SCALE), reference="def run(scale, x):\n    return x * scale")
+    task, _ = imported(tmp_path, "flashinfer/gather_h8", files)
+    assert "solution.run(scale, x)" in (task / "kernel/candidate.py").read_text()
+    assert 'ARGUMENTS = ["scale", "x"]' in (task / "eat/problem.py").read_text()
+
+
 @pytest.mark.parametrize(
     ("files", "message"),
     [
         (trace(), "has no workloads"),
+        (trace(({"rows": 4}, SCALE), reference="def run("), "is not valid Python"),
         (trace(({}, SCALE)), "line 1: the axis rows has no value"),
         (trace(({"rows": -1}, SCALE)), "line 1: workload.axes.rows"),
         (trace(({"rows": 4}, STORED)), "which is missing"),

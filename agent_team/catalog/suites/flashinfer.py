@@ -1,5 +1,6 @@
 """Imports a FlashInfer-Bench definition with its workloads, from a folder in the FlashInfer Trace format."""
 
+import ast
 import json
 import keyword
 from collections import Counter
@@ -108,11 +109,12 @@ def write(upstream: Upstream, name: str, task: TaskFolder) -> None:
         case: {"axes": constants | workload.axes, "given": workload.model_dump()["inputs"]}
         for case, workload in zip(case_names(workloads), workloads, strict=True)
     }
+    arguments = argument_order(definition)
     problem = {
         "definition.json": read_text(file).encode(),
         "workloads.json": json.dumps(cases, indent=1).encode(),
         "reference.py": f"{definition.reference}\n".encode(),
-        "problem.py": render("flashinfer_problem.py.j2", candidate=CANDIDATE).encode(),
+        "problem.py": render("flashinfer_problem.py.j2", candidate=CANDIDATE, arguments=arguments).encode(),
     }
     description = " ".join((definition.description or "").split())
     goal = (
@@ -121,9 +123,7 @@ def write(upstream: Upstream, name: str, task: TaskFolder) -> None:
     details = f"`eat/definition.json` describes its arguments. It starts as the reference, in `{FOLDER}/solution.py`."
     write_kernel_task(task, f"{goal}\n\n{details}", problem, is_module=False)
     task.write(f"{FOLDER}/solution.py", problem["reference.py"])
-    task.write(
-        CANDIDATE, render("flashinfer_candidate.py.j2", inputs=definition.inputs, outputs=definition.outputs)
-    )
+    task.write(CANDIDATE, render("flashinfer_candidate.py.j2", inputs=arguments, outputs=definition.outputs))
     packages = packages_for(definition.reference + ("\nimport safetensors" if stored else ""))
     task.describe(goal, score="calls per second", packages=packages)
     task.credit(upstream, f"the definition {file.stem} and its {len(workloads)} workloads")
@@ -163,13 +163,28 @@ def read_workloads(folder: Path, name: str, definition: Definition) -> list[Work
             workloads.append(workload)
     if not workloads:
         raise UsageError(
-            f"{name} has no workloads: there is no workloads/.../{name}.jsonl with any in {folder}."
+            f"{name} has no workloads: there is no workloads/.../{name}.jsonl with any in {folder}. "
+            "Choose another definition, or name a whole copy of the data with --from."
         )
     return workloads
 
 
+def argument_order(definition: Definition) -> list[str]:
+    """The inputs in the order that the reference takes them. A few definitions list them in another order."""
+    try:
+        tree = ast.parse(definition.reference)
+    except (SyntaxError, ValueError) as error:
+        raise UsageError(f"The reference of {definition.name} is not valid Python: {error}.") from None
+    for node in tree.body:
+        if isinstance(node, ast.FunctionDef) and node.name == "run":
+            names = [argument.arg for argument in node.args.args]
+            if set(names) == definition.inputs.keys():
+                return names
+    return list(definition.inputs)
+
+
 def case_names(workloads: Sequence[Workload]) -> list[str]:
-    """Each by its sizes, as in `M256`, with a number where those repeat."""
+    """A name for each workload, made of its sizes, as in `M256`. A repeated name gets a number."""
     seen: Counter[str] = Counter()
     names = []
     for workload in workloads:
