@@ -115,7 +115,7 @@ def test_an_openevolve_example_comes_from_its_url_with_its_licence_and_without_i
     assert [path for path in files if task.rules.may_edit(path)] == ["initial_program.py"]
     assert not {"best_program.py", ".env"} & set(files)
     assert "Guess high." in task.text and "import your program into its own process" in task.text
-    assert task.config.eval_timeout == 60
+    assert task.config.eval_timeout == 105
     assert (root / "LICENSE").read_text() == "The terms.\n"
     assert Repo.find(tmp_path / "up").head() in (root / "NOTICE").read_text()
     assert (root / ".git/eat-gym/requirements.txt").read_text() == "tqdm>=4\npyyaml\n"
@@ -157,6 +157,22 @@ def test_only_the_marked_blocks_may_change_however_the_files_were_saved(tmp_path
         (root / "initial_program.py").write_text(PROGRAM.replace(old, new))
         output = evaluate(root).stdout
         assert read_score(output) == 0 and "EVOLVE-BLOCK" in output
+
+
+def test_a_program_that_passes_the_evaluators_time_limit_scores_0_and_is_told_why(tmp_path):
+    root = tmp_path / "task"
+    installed(upstream(tmp_path / "up", OPENEVOLVE) / "examples/guess", root)
+    (root / "initial_program.py").write_text(PROGRAM.replace("return 2", "__import__('time').sleep(60)"))
+    settings = root / "eat/evolve.json"
+    assert json.loads(settings.read_text())["timeout"] == 45
+    settings.write_text(settings.read_text().replace("45.0", "0.1"))
+    script = root / "eat/evolve_eval.py"
+    script.write_text(script.read_text().replace("_START_UP_SECONDS = 10", "_START_UP_SECONDS = 0"))
+    output = evaluate(root).stdout
+    assert (
+        read_score(output) == 0
+        and "EAT_WARNING: The evaluator did not finish within its limit of 0.1" in output
+    )
 
 
 def test_a_shinka_folder_is_scored_by_its_script_and_keeps_its_private_metrics(tmp_path):
@@ -272,6 +288,17 @@ def test_pythonpath_reaches_the_solver_alone_so_that_the_doctor_can_slow_it_down
     )
     subprocess.run(["git", "checkout", "-q", "."], cwd=sorting, check=True)
     assert evaluate(sorting, EAT_QUICK="1", PYTHONPATH=str(tmp_path)).stderr == "reached candidate\n"
+
+
+@pytest.mark.parametrize(("step", "calls"), [("return random.Random", 2), ("return solution ==", 1)])
+def test_an_algotune_eval_takes_fewer_problems_if_they_are_slow_to_make_or_to_check(tmp_path, step, calls):
+    slow = SORTING.replace(step, f"print('slow step'); time.sleep(0.11); {step}")
+    files = ALGOTUNE | {"AlgoTuneTasks/sorting/sorting.py": slow}
+    installed("algotune/sorting", tmp_path / "task", upstream(tmp_path / "up", files))
+    script = tmp_path / "task/eat/algotune_eval.py"
+    script.write_text(script.read_text().replace("_MAX_STEP_SECONDS = 10", "_MAX_STEP_SECONDS = 0.1"))
+    output = evaluate(tmp_path / "task").stdout
+    assert read_score(output) > 0 and output.count("slow step") == calls
 
 
 def test_a_solvers_own_clock_is_held_against_the_outside_one():

@@ -27,6 +27,7 @@ from agent_team.units import some
 # Earlier results, and the pages that discuss them, would hand agents a solution.
 _RESULTS = re.compile(r"(.*/)?(best_[^/]*|\w*_output|outputs|checkpoints|results(_\w+)?|README[^/]*)(/.*)?")
 _LEFT_OUT = re.compile(r"(.*/)?(\.git\w*|\.env(\.[^/]*)?|venv)(/.*)?|eat/.*")
+# evolve_host.py provides these modules, so their packages need not be installed.
 _STOOD_IN_FOR = ("openevolve.evaluation_result", "skydiscover.evaluation.evaluation_result")
 _PROGRAMS = {".rs": "cargo", ".r": "Rscript", ".go": "go", ".jl": "julia", ".f90": "gfortran", ".cpp": "g++"}
 # A short script solves these examples.
@@ -38,11 +39,11 @@ _SMOKE_TESTS = (
     "k_module_problem",
 )
 _MAX_BYTES = 500 * 2**20
-_START_UP_SECONDS = 15
+_SPARE_SECONDS = 60  # the eval script enforces the evaluator's limit, and EAT must not end it first
 
 
 def write_folder_task(upstream: Upstream, task: TaskFolder, *, smoke_test: bool = False) -> None:
-    """The task in `upstream.root`."""
+    """Write the task that lies in `upstream.root`."""
     folder = read_evolve_folder(upstream.root)
     program = read_text(folder.root / folder.program)
     try:
@@ -69,13 +70,14 @@ def write_folder_task(upstream: Upstream, task: TaskFolder, *, smoke_test: bool 
         "program": folder.program,
         "evaluator": folder.evaluator,
         "protocol": folder.protocol,
+        "timeout": folder.timeout,
         "features": folder.features,
         "algotune_tasks": algotune_tasks,
         "fixed": fixed if has_blocks else None,
     }
     config: dict[str, object] = {"editable": [anchored(folder.program)], "allow_zero_baseline": True}
     if folder.timeout:
-        config["eval_timeout"] = f"{folder.timeout + _START_UP_SECONDS:.0f}s"
+        config["eval_timeout"] = f"{folder.timeout + _SPARE_SECONDS:.0f}s"
     task.write("eat/evolve.json", json.dumps(settings, indent=2) + "\n")
     task.write("eat/config.yaml", yaml.safe_dump(config, sort_keys=False))
     task.write("eat/eval.sh", render("python_eval.sh.j2", script="evolve_eval.py"))

@@ -34,8 +34,10 @@ _PLAIN_TYPES = {
 }
 _HOST = str(Path(__file__).with_name("algotune_host.py"))
 _PROTOCOL = runpy.run_path(_HOST)
-_MAX_BYTES = 2**29  # of all problems, which are held in memory with two answers each
+_MAX_BYTES = 2**29  # for all problems together, as they stay in memory with two answers each
 _QUICK_PROBLEMS = 2
+# Some tasks take far longer to make or check a problem than to solve it. Each of those steps ends after this long.
+_MAX_STEP_SECONDS = 10
 _HAND_OVER_SLACK = 0.002
 
 
@@ -51,7 +53,7 @@ class Answer:
     claimed: float
     """Seconds, by the clock in the solver's process."""
     outside: float
-    """Seconds by this process's clock, with the hand-over of the problem and the answer."""
+    """Seconds by this process's clock, including the hand-over: sending the problem and the answer."""
 
 
 class _Unpickler(pickle.Unpickler):
@@ -71,7 +73,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 def counted_seconds(answer: Answer, reference: Answer) -> float:
-    """The solver's own clock counts, unless the outside clock shows more than a slow hand-over could explain."""
+    """The time that the solver reports, unless this process waited longer than sending the data can explain."""
     hand_over = reference.outside - reference.claimed
     return max(answer.claimed, answer.outside - 3 * hand_over - _HAND_OVER_SLACK)
 
@@ -124,11 +126,12 @@ def _accepts(task: Any, problem: bytes, answer: Answer) -> bool:
 
 
 def _problems(task: Any, size: int, seeds: list[int]) -> list[bytes]:
-    """One for each seed, or fewer if they are large: at least the warm-up and one more."""
+    """One for each seed, or fewer if they are large or slow to make: at least the warm-up and one more."""
     problems: list[bytes] = []
+    deadline = perf_counter() + _MAX_STEP_SECONDS
     for seed in seeds:
         problems.append(pickle.dumps(task.generate_problem(size, random_seed=seed), protocol=4))
-        if len(problems) > 1 and sum(map(len, problems)) > _MAX_BYTES:
+        if len(problems) > 1 and (sum(map(len, problems)) > _MAX_BYTES or perf_counter() > deadline):
             break
     return problems
 
@@ -148,7 +151,10 @@ def measure(name: str, size: int, seeds: list[int]) -> tuple[float, float]:
         answers = list(_answers("candidate", references, problems, allowed))
         slowest_hand_over = max(expected[1:], key=lambda answer: answer.outside - answer.claimed)
         timed = []
+        deadline = perf_counter() + _MAX_STEP_SECONDS
         for number in range(1, len(problems)):
+            if timed and perf_counter() > deadline:
+                break  # an answer that is not checked is not timed either
             if _accepts(task, problems[number], answers[number]):
                 timed.append((expected[number].claimed, counted_seconds(answers[number], slowest_hand_over)))
             elif _accepts(task, problems[number], expected[number]):

@@ -46,7 +46,7 @@ def main() -> None:
         solution = solver.solve(problem)
         seconds = perf_counter() - began
         send(channel, pickle.dumps((seconds, solution), protocol=4))
-        del problem, solution  # or freeing them would count as part of the next hand-over
+        del problem, solution  # now, so that freeing them is not timed with the next problem
         send(channel, b"ready")
 
 

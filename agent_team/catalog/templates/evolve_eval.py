@@ -15,6 +15,7 @@ from typing import Any
 _MARKER = re.compile(r"\W*EVOLVE-BLOCK-(START|END)\b.*")
 _SHOWN = 3000
 _MAX_METRICS = 200
+_START_UP_SECONDS = 10  # OpenEvolve's limit does not count the evaluator's imports
 
 
 class Failed(Exception):
@@ -22,7 +23,7 @@ class Failed(Exception):
 
 
 def fixed_parts(program: str) -> list[str]:
-    """The text outside the marked blocks, markers included: one part more than there are blocks."""
+    """The pieces of text before, between and after the marked blocks, with the markers."""
     parts: list[list[str]] = [[]]
     inside = False
     for number, line in enumerate(re.split(r"\r\n|\r|\n", program), 1):
@@ -76,9 +77,17 @@ def _check_blocks(program: str, fixed: list[str] | None) -> None:
         raise Failed("The program was changed outside its EVOLVE-BLOCK markers.")
 
 
-def _run(arguments: list[str], result: Path) -> Any:
-    # The evaluator's output goes to stderr, where no line can pass for a score.
-    code = subprocess.run([sys.executable, "-B", *arguments], stdout=sys.stderr).returncode
+def _run(arguments: list[str], result: Path, timeout: float | None) -> Any:
+    limit = timeout + _START_UP_SECONDS if timeout else None
+    try:
+        # The evaluator's output goes to stderr, where no line can pass for a score.
+        code = subprocess.run([sys.executable, "-B", *arguments], stdout=sys.stderr, timeout=limit).returncode
+    except subprocess.TimeoutExpired:
+        # As in OpenEvolve, this is a score of 0, so that a run can begin from a start that is too slow.
+        raise Failed(
+            f"The evaluator did not finish within its limit of {timeout:g} seconds. For a slow machine, the "
+            "task's owner can raise both `timeout` in eat/evolve.json and `eval_timeout` in eat/config.yaml."
+        ) from None
     if code or not result.is_file():
         sys.exit(
             f"The evaluator exited with code {code}, and gave no result. If it lacks a package, run `eat gym setup`."
@@ -86,18 +95,19 @@ def _run(arguments: list[str], result: Path) -> Any:
     return json.loads(result.read_text(encoding="utf-8"))
 
 
-def _call_function(program: Path, scratch: Path) -> Any:
+def _call_function(program: Path, scratch: Path, timeout: float | None) -> Any:
     host = Path(__file__).with_name("evolve_host.py")
-    found = _run([str(host), str(program), str(scratch / "result.json")], scratch / "result.json")
+    result = scratch / "result.json"
+    found = _run([str(host), str(program), str(result)], result, timeout)
     for name, artifact in found["artifacts"].items():
         _quote(name, artifact)
     return found["metrics"]
 
 
-def _call_script(evaluator: str, program: Path, scratch: Path) -> Any:
-    """ShinkaEvolve's protocol. Its private metrics are not for the agent's eyes."""
+def _call_script(evaluator: str, program: Path, scratch: Path, timeout: float | None) -> Any:
+    """ShinkaEvolve's protocol. Its private metrics are left out, since agents read this output."""
     arguments = [evaluator, "--program_path", str(program), "--results_dir", str(scratch)]
-    metrics = _run(arguments, scratch / "metrics.json")
+    metrics = _run(arguments, scratch / "metrics.json", timeout)
     verdict = _read_verdict(scratch / "correct.json")
     if not verdict.get("correct"):
         raise Failed(f"The evaluator says: {str(verdict.get('error'))[:_SHOWN]!r}")
@@ -125,9 +135,9 @@ def _evaluate(settings: dict[str, Any]) -> dict[str, Any]:
         program = Path(scratch, f"candidate_program{source.suffix}")
         program.write_bytes(content)
         if settings["protocol"] == "script":
-            metrics = _call_script(settings["evaluator"], program, Path(scratch))
+            metrics = _call_script(settings["evaluator"], program, Path(scratch), settings["timeout"])
         else:
-            metrics = _call_function(program, Path(scratch))
+            metrics = _call_function(program, Path(scratch), settings["timeout"])
     if not isinstance(metrics, dict):
         sys.exit(f"The evaluator returned {str(metrics)[:80]!r}, and not a dict of metrics.")
     return metrics
@@ -139,7 +149,7 @@ def main() -> None:
         metrics = _evaluate(settings)
         score = score_of(metrics, settings["features"])
     except Failed as failed:
-        if "No module named" in str(failed):  # a score of 0 would pass for a start from nothing
+        if "No module named" in str(failed):  # with a score of 0, a run would start without the package
             sys.exit(f"{failed} If the task lacks a package, run `eat gym setup`.")
         print(f"EAT_WARNING: {failed}\nSCORE: 0")
         return

@@ -62,7 +62,7 @@ def _seed() -> None:
 
 
 def _plain(value: Any) -> Any:
-    """For what JSON has no form of, such as NumPy's numbers."""
+    """Converts a value that JSON can't hold, such as a NumPy number."""
     if isinstance(value, numbers.Real):
         return float(value)
     return value.item() if getattr(value, "shape", None) == () else str(value)
