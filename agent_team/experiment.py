@@ -19,7 +19,7 @@ from agent_team.run.verify import verify
 from agent_team.units import show_dollars
 
 ITERATIONS = 200
-"""By default so many that the budget ends a run."""
+"""The default limit. It is high, so that the budget ends a run first."""
 _GO_ON = "Repeat the command to go on."
 _ANOTHER = "or give `--run NAME` to start another comparison"
 _ROUNDING_USD = 1e-5
@@ -42,7 +42,7 @@ class Experiment:
         return self.budget_each_usd * self.repeats * len(self.strategies)
 
     def launches(self) -> list[LaunchRequest]:
-        """Repeat by repeat, each begun by another strategy, so that the time of day favours none."""
+        """All runs, in order. Each repeat begins with a different strategy, so that the time of day favours none."""
         found = []
         for repeat in range(self.repeats):
             first = repeat % len(self.strategies)
@@ -67,7 +67,7 @@ def play_all(
     say: Callable[[str], None],
     stopped: Callable[[], bool],
 ) -> dict[str, list[Run]]:
-    """The runs by strategy. Those that have finished are not played again, and a cut one goes on."""
+    """The runs by strategy. Those that have finished are not played again, and an interrupted one resumes."""
     launches = experiment.launches()
     start = repo.head()
     histories = {launch.name: read_history(repo.root / record_path(launch.name)) for launch in launches}
@@ -78,7 +78,7 @@ def play_all(
         require_same_terms(launch, histories[launch.name], begun)
         if to_play:
             _require_same_start(repo, histories[launch.name], start)
-    # Whatever is wrong with the last strategy should show before the first spends.
+    # Check every strategy now, so that a fault in the last one shows before any money is spent.
     for launch in {launch.strategy: launch for launch in to_play}.values():
         plan = plan_launch(repo, launch)
         require_same_means(plan.models, plan.settings.team_size, begun)
@@ -124,7 +124,7 @@ def _spent(histories: dict[str, History]) -> float:
 
 
 def within(launch: LaunchRequest, left_usd: float) -> LaunchRequest:
-    """Where the cap is best-effort, earlier runs may have passed theirs. The total still holds."""
+    """Lower the run's budget to what is left of the total, as earlier runs may have passed a best-effort cap."""
     if left_usd <= 0:
         raise EatError(
             f"The total is spent, as earlier runs passed their best-effort caps, so {launch.name} can't run."
@@ -157,7 +157,7 @@ def _overshoot(history: History) -> float:
 
 
 def require_same_means(models: Sequence[str], team_size: int, begun: Iterable[History]) -> None:
-    """The models come from the shell, so a comparison that is resumed in another one could mix them."""
+    """Refuse other models or another team size. Environment variables choose the models, and may have changed."""
     for history in begun:
         earlier = history.launch
         if _model_names(earlier.models) != _model_names(models):
@@ -173,7 +173,7 @@ def require_same_means(models: Sequence[str], team_size: int, begun: Iterable[Hi
 
 
 def _model_names(described: Sequence[str]) -> str:
-    """Without the prices that follow them, which an upgrade may change."""
+    """The names without their prices, which an upgrade of EAT may change."""
     return ", ".join(sorted({text.partition(" (")[0] for text in described})) or "the default model"
 
 
@@ -186,7 +186,7 @@ def _require_same_start(repo: Repo, history: History, start: str) -> None:
 
 
 def _verified(repo: Repo, name: str, history: History, say: Callable[[str], None]) -> History:
-    """A run verifies its result as it ends, so this is a second try."""
+    """Try again to verify a result that its run did not verify at its end."""
     preflight = run_preflight(
         repo, history.pinned.baseline_commit, history.launch.settings, LaunchRequest(name=name)
     )

@@ -20,7 +20,7 @@ _DEFAULT_TIMEOUT = 300.0  # OpenEvolve's
 
 @dataclass(frozen=True)
 class EvolveFolder:
-    """The parts of such a folder. Paths start from it."""
+    """The parts of such a folder. Paths are relative to `root`."""
 
     root: Path
     program: str

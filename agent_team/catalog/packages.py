@@ -8,7 +8,7 @@ from pathlib import Path
 
 from agent_team.machine.files import read_text
 
-# Only these are installed without a requirements file: another import's name may be anybody's package on PyPI.
+# Only these imports are installed without a requirements file. On PyPI, any other name may belong to a stranger.
 _SAME_NAME = (
     "click cryptography cvxpy cython hdbscan jax lxml matplotlib mpmath networkx numba numpy optax ortools "
     "pandas psutil requests scipy sympy threadpoolctl torch tqdm triton"

@@ -1,4 +1,4 @@
-"""The tasks that there are: bundled, published, or in a folder of the user's."""
+"""The tasks that can be installed: bundled, published, or in a folder of the user's."""
 
 import difflib
 import os
@@ -21,7 +21,7 @@ class Offer:
     name: str
     source: Literal["bundled", "published", "folder", "imported"]
     manifest: Manifest
-    """Of a published task, only what is known without asking the dataset."""
+    """For a published task, this holds only what is known without a download."""
     folder: Path | None = None
 
 

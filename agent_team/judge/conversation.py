@@ -21,7 +21,7 @@ _VARIABLES = {
     "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
     "CLAUDE_CODE_DISABLE_CLAUDE_MDS": "1",
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
-    "CLAUDE_CODE_MAX_RETRIES": "2",  # longer waits are the harness's
+    "CLAUDE_CODE_MAX_RETRIES": "2",  # the harness handles longer outages
 }
 
 

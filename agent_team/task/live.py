@@ -11,7 +11,7 @@ _LOOPBACK = re.compile(r"\b(localhost|127\.0\.0\.1)\b")
 
 
 def live_score_notice(scripts: Mapping[str, bytes], live_score: bool | None) -> str | None:
-    """For the launch. `scripts` are the task's, by name, and `live_score` is its setting."""
+    """The warning for the launch, if any. `scripts` are the task's, by name, and `live_score` is its setting."""
     consequence = (
         "EAT compares commits by running the eval on each, several times, so such a score can't tell which "
         "candidate is better: verdicts, the best and the verified gain say nothing about the code, and an eval "

@@ -71,7 +71,7 @@ class Settings:
 
 @dataclass(frozen=True)
 class Application:
-    """An experiment, whichever of its files was named."""
+    """An experiment, read from its top-level file or from its application file."""
 
     file: Path
     name: str

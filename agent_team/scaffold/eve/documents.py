@@ -61,7 +61,7 @@ def eve_root(file: Path) -> Path:
 
 
 def compose(file: Path, overrides: Sequence[str]) -> tuple[Document, Path]:
-    """The whole experiment that `file` is, or is the application of, and the file at its top."""
+    """The composed experiment and its top-level file. `file` is that file, or the experiment's application."""
     file = file.resolve()
     is_application = file.parent.name == "application"
     folder = file.parent.parent if is_application else file.parent
@@ -148,7 +148,7 @@ def _composed(name: str, overrides: Sequence[str], root: Path, top: Path) -> Doc
     config.hydra.runtime.cwd = str(root)
     HydraConfig.instance().set_config(config)
     document = {str(key): _plain(config, key) for key in config if key != "hydra"}
-    # A file without `# @package _global_` lands below its group's name, once more.
+    # Hydra nests a file without `# @package _global_` under its group's name, which then appears twice.
     for group in _GROUPS:
         section = document.get(group)
         if isinstance(section, dict) and isinstance(section.get(group), dict):

@@ -1,4 +1,4 @@
-"""EvE's first guidance and its kinds of worker, with their paths turned to where those things are in a run."""
+"""EvE's initial guidance and its worker variants, with EvE's paths rewritten to those of a run."""
 
 import re
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from agent_team.scaffold.eve.application import Application, Settings
 from agent_team.scaffold.eve.steps import folder_files
 from agent_team.task.guidance import LIMITS, read_folder
 
-# They describe EvE's own workspace and its check of the edited paths. A run has its own of both.
+# These files are left out. They describe EvE's workspace and its check of edited paths, which EAT replaces.
 _WORKSPACE_FILES = re.compile(r"(README|AGENTS|CLAUDE)\.md$|\.(claude|codex)/")
 _MOVED = {
     "guidance/": "$EAT_GUIDANCE/",
@@ -30,7 +30,7 @@ _TEXT = (".md", ".txt", ".toml", ".sh", ".py")
 
 @dataclass
 class Steering:
-    """What steers an application's workers."""
+    """The guidance, notes and prompt variants for an application's workers."""
 
     files: dict[str, bytes] = field(default_factory=dict)
     """By their names in eat/."""

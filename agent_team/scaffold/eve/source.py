@@ -50,7 +50,7 @@ def solver_folder(application: Application, here: Path) -> Iterator[tuple[Path, 
 
 
 def _is_at(repo: Repo, commit: str) -> bool:
-    """Only a hash or a tag says that this is the application's repository: every repository has a HEAD."""
+    """Whether `commit` is checked out. It must be a hash or a tag, since a name like HEAD fits any repository."""
     if not re.fullmatch(r"[0-9a-f]{4,64}", commit) and not _has_tag(repo, commit):
         return False
     found = repo.resolve(f"{commit}^{{commit}}")

@@ -66,7 +66,7 @@ def collect_steps(application: Application, root: Path, program: Collection[str]
 
 
 def cluster_need(application: Application) -> str | None:
-    """Says so if a step sends its work to other machines."""
+    """A warning, if a step sends its work to other machines."""
     for number, step in enumerate(application.steps, 1):
         script = application.find(step.script) if step.script else None
         if not script or not script.is_file():
