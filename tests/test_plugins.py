@@ -7,6 +7,7 @@ import pytest
 from agent_team import plugins
 from agent_team.strategies.setup import role_descriptions
 from agent_team.units import parse_dollars
+from tests.support.fake_run import FakeRun
 
 MODULE = """
 import json
@@ -14,6 +15,10 @@ from agent_team.units import parse_dollars
 
 class Mine:
     as_role = "it tries things."
+
+    def __init__(self, setup): ...
+
+    async def next(self, context): ...
 
 def divides():
     return 1 / 0
@@ -65,3 +70,8 @@ def test_the_supervisor_hears_of_the_strategies_that_describe_themselves(install
     assert list(described) == ["ensemble", "mine"]
     assert described["mine"] == "it tries things."
     assert described["ensemble"].startswith("several agents race")
+
+
+def test_a_strategy_without_a_next_worker_ends_the_run_and_does_not_blame_the_budget(installed, tmp_path):
+    history = FakeRun(tmp_path).launch(lambda turn: "Unused.", strategy="mine")
+    assert (history.state.state, history.state.reason) == ("finished", "the strategy has no next worker")

@@ -12,6 +12,7 @@ SPENT = "the budget is spent"
 TIME_UP = "its time is up"
 ALL_DONE = "all iterations are done"
 TASK_DONE = "done.sh says that the task is done"
+NO_WORKER = "the strategy has no next worker"
 STUCK = "the agents are stuck"
 NO_PATIENCE = "`patience` is used up"
 

@@ -62,7 +62,7 @@ class Loop:
                 await profile_best(self._context(iteration))
                 worker = await self.strategy.next(self._context(iteration))
                 if not worker:
-                    return ending.STOPPED if self._stopping else ending.SPENT
+                    return self._why_no_worker()
             await self._play(self._context(iteration), worker)
         return reason
 
@@ -119,6 +119,11 @@ class Loop:
             )
         stuck = None if self._path else self._check_stall(last, may_stop=not reason)
         return reason or stuck
+
+    def _why_no_worker(self) -> str:
+        if self._stopping:
+            return ending.STOPPED
+        return ending.SPENT if out_of_money(self.whole, self._agents_scopes()) else ending.NO_WORKER
 
     def _standing(self) -> ending.Standing:
         loop = self.referee.loop

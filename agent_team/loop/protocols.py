@@ -187,7 +187,7 @@ class Strategy(Protocol):
     """Chooses the worker of each iteration."""
 
     async def next(self, context: Context) -> Worker | None:
-        """None if the run's end came first. Asked again for the same path, it gives the same worker."""
+        """The iteration's worker, or None to end the loop. Asked again after a crash, it gives the same one."""
 
     async def reflect(self, context: Context) -> None:
         """Called once the iteration's verdicts are in, and again after a crash."""
