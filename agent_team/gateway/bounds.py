@@ -69,7 +69,7 @@ def cost_bound(request: ApiRequest, prompt_tokens: int, prices: Prices, usual_sp
     """
     fields = request.fields
     uses = request.server_tool_uses
-    rates = _dearest_rates(request, prompt_tokens + uses * _TOOL_RESULT_TOKENS, prices, usual_speed)
+    rates = _highest_rates(request, prompt_tokens + uses * _TOOL_RESULT_TOKENS, prices, usual_speed)
     fallbacks = fields.get("fallbacks") or []
     attempts = 1 + (len(fallbacks) if isinstance(fallbacks, list) else _DEFAULT_FALLBACKS)
     passes = attempts * (2 if request.compacts else 1)
@@ -113,7 +113,7 @@ def broken_reply_usd(
     return input_usd + bound.usd_per_token * min(output, limit)
 
 
-def _dearest_rates(request: ApiRequest, prompt_tokens: int, prices: Prices, usual_speed: str) -> Rates:
+def _highest_rates(request: ApiRequest, prompt_tokens: int, prices: Prices, usual_speed: str) -> Rates:
     """The highest of each rate, over all models and speeds that may serve the request."""
     fields = request.fields
     fallbacks = fields["fallbacks"] if isinstance(fields.get("fallbacks"), list) else []
@@ -126,10 +126,10 @@ def _dearest_rates(request: ApiRequest, prompt_tokens: int, prices: Prices, usua
             if not (rates := prices.rates(model, prompt_tokens, speed)):
                 raise UnpricedModel(unpriced(model))
             found.append(astuple(rates))
-    dearest = Rates(*map(max, zip(*found, strict=True)))
+    highest = Rates(*map(max, zip(*found, strict=True)))
     # A workspace can be set to keep inference in the US, which costs more and shows only in the reply.
     maybe_regional = request.is_anthropic and fields.get("inference_geo") != "global"
-    return dearest.times(REGIONAL_FACTOR) if maybe_regional else dearest
+    return highest.times(REGIONAL_FACTOR) if maybe_regional else highest
 
 
 def _input_rate(request: ApiRequest, rates: Rates) -> float:

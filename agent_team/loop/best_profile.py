@@ -7,7 +7,7 @@ from agent_team.referee.profile import has_profile, profile_commit
 
 
 async def profile_best(context: Context) -> None:
-    """It is done as an iteration begins, so the run's last best, which nobody would read of, costs nothing."""
+    """Profile a new best as the next iteration begins. So the run's last best, which no agent sees, is skipped."""
     commit = context.history.best_commit
     if context.loop.path or not has_profile(context.task) or profile_of(context.history, commit):
         return

@@ -77,7 +77,7 @@ class EvalAnswer:
         return replace(self, remarks=(*remarks, *self.remarks))
 
     def with_advice(self, request: EvalRequest, config: Config, exact_best: float | None) -> "EvalAnswer":
-        """Only an eval that repeats exactly lets one run be held against a score from another time."""
+        """Add advice. One run is compared with an earlier score only if the eval repeats exactly."""
         if request.options.partial or self.score is None:
             return self
         better = "higher" if config.sign > 0 else "lower"

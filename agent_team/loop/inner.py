@@ -28,7 +28,7 @@ _ENDINGS: dict[str, tuple[Ending, str]] = {
 
 
 async def run_inner(role: RoleWorker, context: Context, strategy: Strategy) -> RoleResult:
-    """What binds the role binds every agent inside: its paths, GPUs, time and money."""
+    """Run a strategy's loop in a role's place. Every agent in it has the role's paths, GPUs, time and money."""
     if result := context.iteration.results.get(context.path):
         return result
     context.announce(role.name)
@@ -42,7 +42,7 @@ async def run_inner(role: RoleWorker, context: Context, strategy: Strategy) -> R
         seconds=sum(iteration.seconds_worked for iteration in loop.iterations.values()),
     )
     commit = _outcome(loop)
-    start = await _with_present_task(context, context.start)  # a task update is not its doing
+    start = await _with_present_task(context, context.start)  # so a task update is not counted as its change
     changed = tuple(change.path for change in await asyncio.to_thread(context.repo.changes, start, commit))
     result = RoleResult(
         path=context.path,

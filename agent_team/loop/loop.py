@@ -47,7 +47,7 @@ class Loop:
     """The run's own loop, or one in a role's place. Each step is journalled, so running it again resumes."""
 
     whole: Context
-    """Its path is the loop's, and its last scope the loop's own."""
+    """The context of the whole loop. Its last scope is the loop's own budget."""
     strategy: Strategy
     referee: Referee
     iterations: int

@@ -10,7 +10,7 @@ from agent_team.journal.progress import Progress
 DEFAULT_OFFER = 0.1
 DEFAULT_CEILING = 0.25
 ROLE_REQUESTS = 12
-"""The fewest in which a role can read, change, measure and report."""
+"""The number of requests that a role needs to read, change, measure and report."""
 ITERATION_REQUESTS = 2 * ROLE_REQUESTS
 """With fewer, the supervisor's turn is a large part of what an iteration costs."""
 _ROUNDING = 1e-9

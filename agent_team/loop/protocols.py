@@ -75,14 +75,14 @@ class Context:
     seconds: float | None = None
     brief: str = ""
     owns: tuple[Sequence[str], ...] = ()
-    """The `Owns` of each role that it stands in."""
+    """The `Owns` of each role in whose place this step runs."""
     only_gpus: Sequence[Gpu] | None = None
     branches: Mapping[str, str] = field(default_factory=dict)
     """Commits to offer in every private clone, by branch name."""
     active_guidance: ActiveGuidance | None = None
     reading: Reading = Reading()
     effort: str | None = None
-    """That of the role that it stands in, for agents that have none of their own."""
+    """The effort of the role in whose place this step runs, for agents that have none of their own."""
 
     @property
     def workspace(self) -> Workspace:

@@ -97,7 +97,7 @@ class Session:
             answers = self._token.answered - answered_before
             if answers:
                 waits = 0
-            if answers > _PROGRESS:  # it got somewhere, so this is a new trouble
+            if answers > _PROGRESS:  # it made progress, so this counts as a new fault
                 restarts = 0
             if answers or cut != "lower_limit":  # or else the model has not seen the prompt yet
                 prompt = render("continue", cause=cut, notes="")
@@ -154,7 +154,7 @@ class Session:
         return "budget" if self._overdrawn() else None
 
     def _overdrawn(self) -> bool:
-        """Without the gateway, which would refuse it: the next request does not fit the budget."""
+        """For an agent without the gateway: whether its next request would not fit the budget."""
         meter = self._setup.meter
         return self._hooks.overdrawn or bool(meter and meter.stop == "budget")
 

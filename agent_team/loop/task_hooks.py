@@ -99,7 +99,7 @@ class _Staying:
         return Finished(int(code), self._output(), b"", clock.now() - began, None)
 
     def left_running(self) -> bool:
-        """With nothing left, the processes below the watchdog form a single chain."""
+        """Whether the script left a process. If it did not, those below the watchdog form a single chain."""
         with suppress(psutil.Error):
             below = psutil.Process(self._watchdog).children(recursive=True) if self._watchdog else []
             parents = [process.ppid() for process in below]

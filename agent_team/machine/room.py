@@ -15,7 +15,7 @@ class Room:
     folder: str
     """Its EAT_CLEAN."""
     sockets: str
-    """A short path that is the same on both sides of the wall."""
+    """A short path that is the same inside and outside the sandbox."""
     sources: list[str]
     repository: str
     gpus: list[str]

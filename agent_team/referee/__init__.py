@@ -1,1 +1,1 @@
-"""Judging candidates: the pinned eval, score lines and the noise test."""
+"""Judging candidates: comparisons, verdicts, guards and promotion."""

@@ -44,7 +44,7 @@ class Slowed:
     def share(self) -> float:
         """The editable code's share of the measured time."""
         felt = self._felt(self.worsening)
-        # Where the score bears them out, the samples are the finer figure.
+        # If the score's response agrees with the samples, use the samples, which are more precise.
         if self.clock == "wall":
             return self.seen if felt >= self.seen / 4 else felt
         return self.seen if self.clock == "part" and felt >= self.seen / 2 else felt

@@ -16,7 +16,7 @@ from agent_team.runners.protocol import Build
 
 
 async def sound_contest(contests: Contests, candidate: Build, path: str, plan: Plan) -> Ruling:
-    """A contest of the run's own loop, which also looks out for a best or a candidate that is wrong at times."""
+    """A contest of the run's own loop that also checks for a best or a candidate that only sometimes fails."""
     history = contests.history
     best = history.best_commit
     ruling = await contests.against_best(candidate, path, plan)

@@ -99,7 +99,7 @@ class Contests:
             )
 
     async def against_best(self, candidate: Build, path: str, plan: Plan) -> Ruling:
-        """The guards on changes hold against the baseline, so they may take pairs of their own."""
+        """Compare a candidate with the best. Guards on changes refer to the baseline, so they may take extra pairs."""
         best = self.opponent
         tree = self.evaluator.workspace.repo.tree
         guards = self.config.guards
@@ -139,7 +139,7 @@ class Contests:
 
 
 def _limits_only(guards: Guards) -> Guards:
-    """They still name their metrics, so that dropping one is noticed."""
+    """The guards without their limits on changes. They still name their metrics, so a missing one is noticed."""
     unset = {"max_increase": None, "max_decrease": None}
     return {pattern: guard.model_copy(update=unset) for pattern, guard in guards.items()}
 

@@ -16,7 +16,7 @@ _PATH = "verify"
 
 
 async def conclude(contests: Contests, heldout_again: bool) -> None:
-    """Whenever the best comes down, its successor goes through the same steps."""
+    """Run the closing steps. If the best is demoted, repeat them for the one that takes its place."""
     history = contests.history
     evaluator = contests.evaluator
     await put_right(contests, _PATH)
@@ -75,7 +75,7 @@ def _last_judged(history: History) -> Judged | None:
 
 
 async def _confirm(contests: Contests) -> None:
-    """A verdict takes a few runs, which a program that is wrong one time in ten will often pass."""
+    """Run the best many more times, since a program that fails one time in ten often passes a verdict's few runs."""
     history = contests.history
     commit = history.best_commit
     if history.confirmed or not (runs := planned_runs(contests)):

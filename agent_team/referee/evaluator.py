@@ -198,7 +198,7 @@ class EvalSession:
                     )
                 continue
             slept = self.evaluator.workspace.processes.clock.naps() > naps and "the machine slept"
-            # An eval that repeats exactly gives the same score with company as without.
+            # An eval that repeats exactly gives the same score whether or not other processes use the device.
             company = (self._timed or not result.score) and result.disturbed
             if final:
                 return result

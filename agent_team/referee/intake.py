@@ -100,7 +100,7 @@ def summarised(paths: Collection[str]) -> tuple[str, ...]:
 def beyond_limits(
     files: Collection[ChangedFile], committed_folders: Collection[str], limits: Limits
 ) -> set[str]:
-    """The paths to leave out. The largest heaps go first, so that a few source files beside them are kept."""
+    """The paths to leave out. The largest groups of files go first, so that a few source files are kept."""
     ordinary = [
         file
         for file in files

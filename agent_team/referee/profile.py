@@ -80,7 +80,7 @@ async def try_to_profile(
 
 
 async def try_profilers(evaluator: Evaluator, commit: str) -> dict[str, str]:
-    """Why each profiler fails inside the walls that agents have; empty for one that works."""
+    """Why each profiler fails under the agents' isolation; empty for one that works."""
     _, output = await _run(evaluator, commit, "0/profile", ["--try"], None, (), nullcontext)
     try:
         found: dict[str, str] = json.loads(output.splitlines()[-1])

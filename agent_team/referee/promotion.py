@@ -22,7 +22,7 @@ _ROLE_TITLE = re.compile(r"iter (\d+/[^\s:,]+)(?:, [^:]*)?")
 
 
 def tree_key(evaluator: Evaluator, tree: str) -> str:
-    """Under this key a tree's verdict is remembered, so that judging it again buys no new draw."""
+    """The key under which a tree's verdict is remembered, so that the same tree gets no second chance at luck."""
     fingerprint = evaluator.workspace.task.fingerprint
     return f"{tree}:{fingerprint}.{evaluator.journal.history.epoch}:{evaluator.device_kind}"
 

@@ -148,7 +148,7 @@ class Ranking:
                     )
 
     async def _with_merges_first(self, waiting: list[_Entry]) -> list[_Entry]:
-        """A merge that ran behind one of its own parts plays that part in pairs, and leads unless it loses."""
+        """Move a merge ahead of a part of it that scored better, unless it loses to that part in pairs."""
         if self._method != "pairs" or self._winner():
             return waiting
         while merge := next(iter(self._merges_behind(waiting)), None):
@@ -179,7 +179,7 @@ class Ranking:
         worthwhile = (
             self._method == "pairs" and width > 1 and not self._contests.run_usd and not self._winner()
         )
-        # A part waits for its turn, at which it first plays the merge behind it.
+        # A part of a merge does not start early, since it must first be compared with that merge.
         ranks = takewhile(lambda rank: not self._merges_behind(waiting[rank:]), range(len(waiting[:width])))
         return [waiting[rank] for rank in ranks] if worthwhile else []
 

@@ -72,7 +72,7 @@ async def probe_response(
             probes.append(read_probe(result, factor, level, calibration, task.config.sign, generated))
             if is_settled(probes[-1]):
                 return probes[-1]
-            # A small share needs a stronger brake to show through the noise, and can afford one.
+            # A small share has to be slowed more to show through the noise, and that costs little time.
             slowed_share = probes[-1].slowed / max(calibration.seconds, 1e-3)
             factor = round(min(_MAX_FACTOR, max(_FIRST_FACTOR, 1 + 2 / max(slowed_share, 1e-3))))
     if not probes:

@@ -13,7 +13,7 @@ def current_verification(history: History) -> Verified | None:
 
 
 def shown_gain(history: History) -> Effect:
-    """The one gain on show: the verified one if there is one, else the paired ratios of the promotions."""
+    """The gain to show: the verified one if there is one, else the product of the promotions' paired ratios."""
     if not (verified := current_verification(history)):
         return Effect(history.pinned.baseline_score, history.best_score, history.sign)
     return Effect(verified.baseline_score, verified.best_score, history.sign, verified.low, verified.high)

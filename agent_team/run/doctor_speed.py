@@ -65,7 +65,7 @@ async def check_speed(
     if calibration.usd or calibration.seconds > _LONG_EVAL_SECONDS:
         return (
             "warn",
-            "not checked, as it takes up to three evals at a third of the speed, and one is dear or slow",
+            "not checked, as it takes up to three evals at a third of the speed, and one is costly or slow",
         )
 
     def is_settled(probe: Slowed) -> bool:

@@ -154,7 +154,7 @@ def test_no_key_reaches_the_record_or_an_agent(project):
     assert b"sk-ant-dummy" not in record
 
 
-def test_one_dear_request_does_not_starve_a_cheap_role_and_a_weak_password_garbles_no_name(project):
+def test_one_costly_request_does_not_starve_a_cheap_role_and_a_weak_password_garbles_no_name(project):
     worker = play(postgres_tuner=["true", "echo 5 > src/a.txt"])
     config = team("postgres_tuner", postgres_tuner="**Budget:** $3")
     project.create().plays(lambda r: costing(3.2, text=config) if r.who == "supervisor" else worker(r))

@@ -237,7 +237,7 @@ def test_the_originals_variables_choose_models_tools_task_and_eval(project):
     assert project.eat("eval", "eat/best").strip() == "SCORE: 4.00001"  # the variables were recorded
 
 
-def test_a_dear_supervisor_turn_hands_over_and_a_session_can_be_adopted(project):
+def test_a_costly_supervisor_turn_hands_over_and_a_session_can_be_adopted(project):
     def script(request):
         return costing(
             0.4 if request.iteration == 2 else 0.01, text=team("a") if request.who == "supervisor" else "Ok."

@@ -49,7 +49,7 @@ def test_near_the_end_a_request_gets_a_lower_limit_waits_or_is_refused(room, in_
     assert allowed_output(BOUND, room, in_flight) == pytest.approx(expected, abs=1)
 
 
-def test_a_bound_prices_the_prompt_as_a_miss_in_the_dearest_way_that_the_request_allows():
+def test_a_bound_prices_the_prompt_as_a_miss_in_the_costliest_way_that_the_request_allows():
     def marked(**mark):
         return claude([{"type": "text", "text": "Hi", "cache_control": {"type": "ephemeral", **mark}}])
 

@@ -23,7 +23,7 @@ def test_a_share_needs_room_for_a_usual_request_beside_those_in_flight():
     assert ledger_with(2, 1).admits([BudgetScope("", 4.4)]) == "no"
 
 
-def test_one_dear_request_is_soon_forgotten():
+def test_one_costly_request_is_soon_forgotten():
     assert ledger_with(5, *[0.1] * 8).request_cost("1") == pytest.approx(0.1)
 
 

@@ -18,7 +18,7 @@ from tests.support.scripts import team
         (300, 2, None, 0, Offer(150, 150)),
         (300, 50, 0.25, 0, Offer(75, 75)),
         (300, 50, 0.02, 5, Offer(6, 6)),
-        (300, 50, None, 2, Offer(48, 75)),  # dear requests: fewer, larger iterations
+        (300, 50, None, 2, Offer(48, 75)),  # costly requests: fewer, larger iterations
         (35, 50, None, 0.5, Offer(35, 35)),  # the other $5 would pay for no role
         (40, 50, None, 0.5, Offer(30, 40)),
     ],

@@ -194,7 +194,7 @@ class Verified(Event):
     type: Literal["verified"] = "verified"
     commit: str
     scores: tuple[tuple[float, float], ...]
-    """Every pair so far, the best's score first. They are pooled, so that verifying again buys no new draw."""
+    """Every pair so far, the best's score first. They are pooled, so verifying again is no second chance."""
     baseline_score: float
     best_score: float
     gain: float

@@ -58,7 +58,7 @@ class Pool:
             await self._look()
         except Broken as error:
             raise EatError(str(error)) from None
-        await asyncio.gather(*(self._survey(host) for host in self.hosts if host.node.cpus is None))
+        await asyncio.gather(*(self._inspect(host) for host in self.hosts if host.node.cpus is None))
         if self.hosts and all(host.node.cpus is None for host in self.hosts):
             raise self.hopeless()
         history = self.journal.history
@@ -157,7 +157,7 @@ class Pool:
         avoided_until = host.avoided_until if host.is_avoided else 0
         return avoided_until, max(load, 1), -built, not host.ready, not host.opening, load, host.node.name
 
-    async def _survey(self, host: Host) -> None:
+    async def _inspect(self, host: Host) -> None:
         try:
             await self._connect(host)
         except (Broken, EatError) as error:

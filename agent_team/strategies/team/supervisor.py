@@ -145,8 +145,8 @@ class Supervisor(Strategy):
             return self.adopt_session
         if not history.launch.settings.persistent:
             return None
-        too_dear = self.refresh_usd and history.ledger.spent(previous) > self.refresh_usd
-        return None if too_dear else history.sessions[previous]
+        cost_too_much = self.refresh_usd and history.ledger.spent(previous) > self.refresh_usd
+        return None if cost_too_much else history.sessions[previous]
 
 
 async def _prepare_checkout(context: Context) -> Checkout:
