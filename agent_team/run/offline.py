@@ -55,8 +55,7 @@ def scratch_folder(preflight: Preflight) -> Iterator[Path]:
 
 @asynccontextmanager
 async def lone_evaluator(preflight: Preflight, journal: Journal, work: Path) -> AsyncIterator[Evaluator]:
-    with Clock() as clock:
-        processes = Processes(work.name, clock, preflight.task.config.grace)
+    with Clock() as clock, Processes(work.name, clock, preflight.task.config.grace) as processes:
         async with open_evaluator(
             preflight, journal, work, work, processes, Control(journal, clock)
         ) as evaluator:

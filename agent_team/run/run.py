@@ -77,7 +77,8 @@ def launch(plan: Plan, observer: Observer, switch: StopSwitch) -> History:
                 journal.append(e.RunStarted(run_id=run_id, name=name))
             run = _Run(plan, journal, clock, observer)
             try:
-                asyncio.run(run.main(switch))
+                with run.processes:
+                    asyncio.run(run.main(switch))
             except asyncio.CancelledError:
                 raise EatError("The launch was stopped before it began, and has spent nothing.") from None
             journal.file.repair()

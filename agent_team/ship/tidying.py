@@ -143,12 +143,15 @@ async def _run_agent(
     record = preflight.record / FOLDER / f"tidy-{key}"
     record.mkdir(parents=True, exist_ok=True)
     work = preflight.state / history.run.run_id / f"tidy-{key}"
-    with Clock() as clock, closing(Journal(record, preflight.redactor)) as journal:
+    with (
+        Clock() as clock,
+        Processes(work.name, clock, preflight.task.config.grace) as processes,
+        closing(Journal(record, preflight.redactor)) as journal,
+    ):
         journal.listeners.append(lambda event: say(event.text) if isinstance(event, e.Warned) else None)
         if not journal.history.iterations:
             _open_record(journal, history, preflight, start, key, budget_usd)
         control = Control(journal, clock)
-        processes = Processes(work.name, clock, preflight.task.config.grace)
         processes.sweep()
         budget = BudgetScope("", budget_usd)
         async with open_evaluator(preflight, journal, record, work, processes, control) as evaluator:

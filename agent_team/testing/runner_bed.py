@@ -108,7 +108,7 @@ def open_bed(root: Path, env: Mapping[str, str]) -> Iterator[RunnerBed]:
     stack = AsyncExitStack()
     with Clock() as clock, asyncio.Runner() as loop, closing(Journal(record)) as journal:
         name = f"bed-{uuid.uuid4().hex[:8]}"
-        processes = Processes(name, clock, 1)
+        processes = stack.enter_context(Processes(name, clock, 1))
         opening = open_evaluator(
             preflight, journal, record, preflight.state / name, processes, Control(journal, clock)
         )

@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import signal
-import sys
 import uuid
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -12,11 +11,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from agent_team.home import PYTHON
 from agent_team.machine.clock import Clock
 from agent_team.machine.process import watchdog
+from agent_team.machine.process.watchdog_pool import WATCHDOG as WATCHDOG
+from agent_team.machine.process.watchdog_pool import WatchdogPool, WatchdogProcess
 
-WATCHDOG = (*PYTHON, "-BS" if sys.platform == "linux" else "-B", watchdog.__file__)
 MAX_OUTPUT = 64 * 2**20
 
 
@@ -45,7 +44,7 @@ class Finished:
 
 @dataclass
 class Processes:
-    """Starts the processes of one run."""
+    """Starts the processes of one run. Leaving its `with` block ends the watchdogs that are idle."""
 
     run_id: str
     clock: Clock
@@ -54,6 +53,13 @@ class Processes:
     """Set for `stop --now`: a short grace, and no waiting for cleanup.sh."""
     in_use: set[Path] = field(default_factory=set)
     """The folders in which a cleanup.sh was left running."""
+    _pool: WatchdogPool = field(default_factory=WatchdogPool, init=False)
+
+    def __enter__(self) -> "Processes":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._pool.close()
 
     def orders(
         self, command: Command, drop: Iterable[str] = (), pid_file: Path | None = None
@@ -68,17 +74,21 @@ class Processes:
             "after_abort": list(command.after_abort),
             "env": late,
             "drop": [*drop, *own],
-            "parent": os.getpid(),
-            "grace": self.grace,
-            "mark": f"{self.run_id}/{uuid.uuid4().hex}",
+            **self._terms(self._new_mark()),
             "pid_file": pid_file and str(pid_file),
         }
         return early | own | {watchdog.ORDERS: json.dumps(orders)}
 
+    def _new_mark(self) -> str:
+        return f"{self.run_id}/{uuid.uuid4().hex}"
+
+    def _terms(self, mark: str) -> dict[str, object]:
+        return {"parent": os.getpid(), "grace": self.grace, "mark": mark}
+
     def sweep(self, env: Mapping[str, str] | None = None) -> None:
         """End what is left under a watchdog that was itself killed: the one given `env`, or any of the run."""
         mark = json.loads(env[watchdog.ORDERS])["mark"] if env else f"{self.run_id}/"
-        watchdog.send(watchdog.marked(mark), signal.SIGKILL)
+        _kill_marked(mark)
 
     async def run(
         self,
@@ -87,52 +97,70 @@ class Processes:
         watch: Callable[[int], Coroutine[None, None, None]] | None = None,
     ) -> Finished:
         """Run to the end. When this returns, no descendant of the command is alive."""
-        env = self.orders(command)
-        loop = asyncio.get_running_loop()
-        transport, output = await loop.subprocess_exec(
-            lambda: _Output(command.hear),
-            *WATCHDOG,
-            cwd=command.cwd,
-            env=env,
-            stdin=asyncio.subprocess.DEVNULL,
-            start_new_session=True,
-        )
+        process = self._pool.take(command.env.get("HOME"))
+        try:
+            with _Output(command.hear) as output:
+                output.connect(process, command.cwd)
+                watcher = asyncio.create_task(watch(process.pid)) if watch else None
+                try:
+                    return await self._follow(process, command, output, timeout)
+                finally:
+                    if watcher:
+                        watcher.cancel()
+        finally:
+            self._pool.give_back(process)
+
+    async def _follow(
+        self, process: WatchdogProcess, command: Command, output: "_Output", timeout: float | None
+    ) -> Finished:
+        mark = self._new_mark()
+        running = asyncio.create_task(process.run(_as_bytes(command) | self._terms(mark)))
         began = self.clock.now()
-        watcher = asyncio.create_task(watch(transport.get_pid())) if watch else None
         cut: Literal["timeout", "flood"] | None = None
         try:
-            while not await happened(output.exited, 0.1):
+            while not (await asyncio.wait([running], timeout=0.1))[0]:
                 late = timeout is not None and self.clock.now() - began > timeout
                 if not cut and (late or output.flooded):
                     cut = "flood" if output.flooded else "timeout"
-                    watchdog.send([transport.get_pid()], signal.SIGTERM)
+                    process.signal(signal.SIGTERM)
             seconds = self.clock.now() - began
-            code = transport.get_returncode() or 0
+            code = running.result()
             if code < 0:
-                await asyncio.to_thread(self.sweep, env)
+                await asyncio.to_thread(_kill_marked, mark)
             await happened(output.closed, 2)
         except asyncio.CancelledError:
-            await self._abort(transport.get_pid(), output.exited, command.cwd)
+            running.cancel()
+            await self._abort(process, command.cwd)
             raise
-        finally:
-            if watcher:
-                watcher.cancel()
-            if output.exited.is_set():  # closing would kill a watchdog that is still running cleanup.sh
-                transport.close()
         stdout, stderr = (bytes(output.streams[fd]) for fd in (1, 2))
         return Finished(code, stdout, stderr, seconds, "flood" if output.flooded else cut)
 
-    async def _abort(self, pid: int, exited: asyncio.Event, cwd: Path) -> None:
+    async def _abort(self, process: WatchdogProcess, cwd: Path) -> None:
         """The caller is about to reuse the checkout and the lease, so this outlasts further cancellations."""
         patience = watchdog.SHORT_GRACE + 2
-        while not exited.is_set() and patience > 0:
-            watchdog.send([pid], signal.SIGUSR1 if self.hurry else signal.SIGTERM)
+        while patience > 0:
+            process.signal(signal.SIGUSR1 if self.hurry else signal.SIGTERM)
             with suppress(asyncio.CancelledError):
-                await happened(exited, 0.1)
+                await asyncio.sleep(0.02)
+            if not process.is_alive:
+                return
             if self.hurry:
-                patience -= 0.1
-        if not exited.is_set():
-            self.in_use.add(cwd)
+                patience -= 0.02
+        self.in_use.add(cwd)
+
+
+def _as_bytes(command: Command) -> dict[str, object]:
+    """The watchdog's Python may have another locale than this one, so it gets nothing to encode."""
+    env = {name: value for name, value in command.env.items() if name != watchdog.MARK}
+    return {
+        "command": list(map(os.fsencode, command.argv)),
+        "after_abort": list(map(os.fsencode, command.after_abort)),
+        "env": {os.fsencode(name): os.fsencode(value) for name, value in env.items()},
+    }
+
+
+def _kill_marked(mark: str) -> None:
+    watchdog.send(watchdog.marked(mark), signal.SIGKILL)
 
 
 async def happened(event: asyncio.Event, within: float) -> bool:
@@ -142,24 +170,52 @@ async def happened(event: asyncio.Event, within: float) -> bool:
     return event.is_set()
 
 
-class _Output(asyncio.SubprocessProtocol):
+class _Output:
+    """Collects what a command prints, by the number of the stream."""
+
     def __init__(self, hear: Callable[[int, bytes], None] | None) -> None:
         self._hear = hear
+        self._loop = asyncio.get_running_loop()
+        self._pipes: dict[int, int] = {}
         self.streams = {1: bytearray(), 2: bytearray()}
         self.flooded = False
-        self.exited = asyncio.Event()
         self.closed = asyncio.Event()
 
-    def pipe_data_received(self, fd: int, data: bytes) -> None:
-        if len(self.streams[fd]) > MAX_OUTPUT:
+    def __enter__(self) -> "_Output":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for stream in list(self._pipes):
+            self._close(stream)
+
+    def connect(self, process: WatchdogProcess, cwd: Path) -> None:
+        """Give the watchdog the command's folder, and a pipe for each stream."""
+        given = [os.open(cwd, os.O_RDONLY | os.O_DIRECTORY)]
+        try:
+            for stream in self.streams:
+                self._pipes[stream], write_end = os.pipe()
+                given.append(write_end)
+                os.set_blocking(self._pipes[stream], False)
+                self._loop.add_reader(self._pipes[stream], self._read, stream)
+            process.hand_over(given)
+        finally:
+            for descriptor in given:
+                os.close(descriptor)
+
+    def _read(self, stream: int) -> None:
+        data = os.read(self._pipes[stream], 2**18)
+        if not data:
+            self._close(stream)
+        elif len(self.streams[stream]) > MAX_OUTPUT:
             self.flooded = True
         else:
-            self.streams[fd] += data
+            self.streams[stream] += data
             if self._hear:
-                self._hear(fd, data)
+                self._hear(stream, data)
 
-    def process_exited(self) -> None:
-        self.exited.set()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self.closed.set()
+    def _close(self, stream: int) -> None:
+        pipe = self._pipes.pop(stream)
+        self._loop.remove_reader(pipe)
+        os.close(pipe)
+        if not self._pipes:
+            self.closed.set()

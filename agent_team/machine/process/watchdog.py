@@ -1,15 +1,18 @@
 """The watchdog: runs one command and sees to it that none of its descendants outlives it.
 
-It is a script, started once for each agent, eval and hook. It ends the whole tree when the command
-exits, when it is told to (SIGTERM, or SIGUSR1 for a short grace), and when the harness dies. On
-Linux it adopts orphans, so `setsid` and double forks stay in its tree; elsewhere it finds them by a
-variable that they inherit.
+It is a process of its own, and imports nothing else of EAT. It ends the whole tree when the command exits, when
+it is told to (SIGTERM, or SIGUSR1 for a short grace), and when the harness dies. On Linux it adopts orphans, so
+`setsid` and double forks stay in its tree; elsewhere it finds them by a variable that they inherit.
 
-Its start is paid for every eval, so it does without json, signal, contextlib and, on Linux, psutil: importing
+An agent's watchdog gets its one command in a variable (`main`). Evals and hooks are sent to a watchdog that is
+already running (`serve`).
+
+Its start is paid for every agent, so it does without json, signal, contextlib and, on Linux, psutil: importing
 those takes three times as long as all the rest.
 """
 
 import ctypes
+import marshal
 import os
 import select
 import sys
@@ -84,10 +87,15 @@ def send(pids: list[int], signum: int) -> None:
 
 
 class Watchdog:
-    def __init__(self, parent: int, grace: float, mark: str) -> None:
+    """Becomes the parent of all that its commands start, and listens for signals."""
+
+    def __init__(self, parent: int) -> None:
+        if os.getpgrp() != os.getpid():
+            os.setsid()  # so that a signal to the harness's group leaves the watchdog to do its job
+        _prctl(_PR_SET_CHILD_SUBREAPER, 1)
         self.parent = parent
-        self.grace = grace
-        self.mark = mark
+        self.grace = 0.0
+        self.mark = ""
         self.told: set[int] = set()
         self.statuses: dict[int, int] = {}
         self.wake, write_end = os.pipe()
@@ -100,7 +108,23 @@ class Watchdog:
     def orphaned(self) -> bool:
         return os.getppid() != self.parent
 
-    def start(self, command: list[str], env: dict[str, str], terminal: bool = False) -> int:
+    def watch(self, orders: "dict[str, Any]", env: "dict[Any, Any]") -> int:
+        """Run one command until none of its descendants is left, and return its exit code as a shell would."""
+        self.grace = orders["grace"]
+        self.mark = orders["mark"]
+        self.statuses.clear()
+        pid = self.start(orders["command"], env, orders.get("terminal", False))
+        while self.reap() and pid not in self.statuses and not self.told and not self.orphaned():
+            self.nap(0.25)
+        aborted = self.statuses.get(pid, -1) < 0
+        self.end_all()
+        if aborted and orders["after_abort"]:
+            self.clean_up(orders["after_abort"], env)
+        code = self.statuses[pid]
+        return code if code >= 0 else 128 - code
+
+    def start(self, command: "list[Any]", env: "dict[Any, Any]", terminal: bool = False) -> int:
+        """Words and variables may be text or bytes."""
         if pid := os.fork():
             return pid
         try:
@@ -108,9 +132,9 @@ class Watchdog:
             take_terminal() if terminal else os.setsid()  # so that the command's `kill 0` can't reach its watchdog
             for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
                 signal.signal(ignored_by_python, signal.SIG_DFL)
-            os.execvpe(command[0], command, env)
-        except OSError as error:
-            os.write(2, f"cannot run {command[0]}: {error}\n".encode(errors="replace"))
+            os.execvpe(command[0], command, env | {MARK: self.mark})
+        except (OSError, ValueError) as error:
+            os.write(2, f"cannot run {os.fsdecode(command[0])}: {error}\n".encode(errors="replace"))
         finally:
             os._exit(127)
 
@@ -128,30 +152,43 @@ class Watchdog:
         return True
 
     def alive(self, spare: str = "") -> list[int]:
-        if not self.reap() and _LINUX:
-            return []
         found = [pid for pid, name in _descendants().items() if not spare or name != spare]
         return found if _LINUX else found + marked(self.mark)
 
+    def has_descendants(self) -> bool:
+        """On Linux orphans become its children, so it need not look through all processes."""
+        has_children = self.reap()
+        return has_children if _LINUX else bool(self.alive())
+
     def end_all(self) -> None:
+        if not self.told and self.has_descendants():
+            self.nap(0.02)  # a sandbox's first process ends a moment after its command
+        if not self.has_descendants():
+            return
         # bubblewrap would answer SIGTERM by killing its whole namespace, with no grace.
         send(self.alive(spare="bwrap"), signal.SIGTERM)
         began = time.monotonic()
-        while left := self.alive():
+        while self.has_descendants():
             hurried = signal.SIGUSR1 in self.told or self.orphaned()
             if time.monotonic() - began >= (min(self.grace, SHORT_GRACE) if hurried else self.grace):
-                send(left, signal.SIGKILL)
+                send(self.alive(), signal.SIGKILL)
             self.nap(0.05)
 
-    def clean_up(self, command: list[str], env: dict[str, str]) -> None:
-        for stream in (1, 2):  # nobody may be left to read them
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+    def clean_up(self, command: "list[Any]", env: "dict[Any, Any]") -> None:
+        _detach(1, 2)  # nobody may be left to read them
         self.mark = f"cleanup/{self.mark}"  # so that a quick resume does not take it for a leftover
-        pid = self.start(command, env | {MARK: self.mark})
+        pid = self.start(command, env)
         began = time.monotonic()
         while self.reap() and pid not in self.statuses and time.monotonic() - began < CLEANUP_LIMIT:
             self.nap(0.25)
         self.end_all()
+
+
+def _detach(*streams: int) -> None:
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    for stream in streams:
+        os.dup2(nowhere, stream)
+    os.close(nowhere)
 
 
 def take_terminal() -> None:
@@ -183,25 +220,49 @@ def _from_json(text: str) -> "Any":
 
 
 def main() -> int:
+    """Run the command in the variable `ORDERS`, with this process's arguments added."""
     orders = _from_json(os.environ.pop(ORDERS))
     env = {name: value for name, value in os.environ.items() if name not in orders["drop"]}
-    env |= orders["env"] | {MARK: orders["mark"]}
-    if os.getpgrp() != os.getpid():
-        os.setsid()  # so that a signal to the harness's group leaves the watchdog to do its job
-    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
-    watchdog = Watchdog(orders["parent"], orders["grace"], orders["mark"])
+    watchdog = Watchdog(orders["parent"])
     if orders["pid_file"]:
         os.write(os.open(orders["pid_file"], os.O_WRONLY | os.O_CREAT | os.O_TRUNC), b"%d" % os.getpid())
-    pid = watchdog.start(orders["command"] + sys.argv[1:], env, orders.get("terminal", False))
-    while watchdog.reap() and pid not in watchdog.statuses and not watchdog.told and not watchdog.orphaned():
-        watchdog.nap(0.25)
-    aborted = watchdog.statuses.get(pid, -1) < 0
-    watchdog.end_all()
-    if aborted and orders["after_abort"]:
-        watchdog.clean_up(orders["after_abort"], env)
-    code = watchdog.statuses[pid]
-    return code if code >= 0 else 128 - code
+    return watchdog.watch(orders | {"command": orders["command"] + sys.argv[1:]}, env | orders["env"])
 
 
-if __name__ == "__main__":
-    os._exit(main())
+def serve() -> int:
+    """Run the commands that arrive on standard input, which is a socket, until that closes or a signal comes.
+
+    Each is one byte that carries three descriptors (the folder, the output and the error output), and then
+    its orders. The answer is one byte, the exit code. After a signal, the process exits with that code instead.
+    """
+    import socket
+
+    channel = socket.socket(fileno=os.dup(0))
+    _detach(0)
+    watchdog = Watchdog(os.getppid())
+    while not watchdog.told:
+        if channel not in select.select([channel, watchdog.wake], [], [])[0]:
+            watchdog.nap(0)
+            continue
+        _, descriptors, _, _ = socket.recv_fds(channel, 1, 3)
+        if not descriptors:
+            return 0
+        os.fchdir(descriptors[0])
+        os.dup2(descriptors[1], 1)
+        os.dup2(descriptors[2], 2)
+        for descriptor in descriptors:
+            os.close(descriptor)
+        with channel.makefile("rb") as incoming:
+            orders = marshal.load(incoming)
+        watchdog.parent = orders["parent"]
+        code = watchdog.watch(orders, orders["env"])
+        if watchdog.told:
+            return code
+        _detach(1, 2)
+        os.chdir("/")
+        channel.sendall(bytes([code]))
+    return 128 + min(watchdog.told)
+
+
+def start() -> None:
+    os._exit(main() if ORDERS in os.environ else serve())

@@ -285,7 +285,7 @@ async def _serve(source: int, sink: int, timeout: float) -> None:
     for signum in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(signum, peer.close)
     with Clock() as clock, ExitStack() as held:
-        processes = Processes(f"node-{uuid.uuid4().hex}", clock, grace=1)
+        processes = held.enter_context(Processes(f"node-{uuid.uuid4().hex}", clock, grace=1))
         node_agent = NodeAgent(peer.other, processes, held)
         try:
             await peer.serve(node_agent, on_end=lambda: setattr(processes, "hurry", True))

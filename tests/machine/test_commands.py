@@ -1,0 +1,94 @@
+"""Commands under a watchdog that is used again and again."""
+
+import asyncio
+import os
+import signal
+
+import psutil
+import pytest
+
+from agent_team.machine.clock import Clock
+from agent_team.machine.process.commands import Command, Processes
+
+ENV = {"PATH": os.defpath}
+
+
+@pytest.fixture
+def processes():
+    with Clock() as clock, Processes("test-commands", clock, grace=1) as processes:
+        yield processes
+
+
+def run(processes, folder, script, env=None, timeout=30):
+    command = Command(["bash", "-c", script], folder, ENV | (env or {}))
+    return asyncio.run(processes.run(command, timeout))
+
+
+def watchdog_of(processes, folder):
+    return psutil.Process(int(run(processes, folder, "echo $PPID").stdout))
+
+
+def test_the_next_command_gets_the_same_watchdog_and_nothing_of_the_last_one(processes, tmp_path):
+    (other := tmp_path / "other").mkdir()
+    first = run(processes, tmp_path, "echo $PPID; setsid sleep 100 & echo $! >&2; exit 3", {"KEY": "k"})
+    assert first.code == 3 and not psutil.pid_exists(int(first.stderr))
+
+    second = run(processes, other, 'echo $PPID; pwd; echo "[$KEY]"; cat; ls /dev/fd/')
+    parent, folder, key, *descriptors = second.stdout.decode().split()
+    assert (second.code, second.stderr) == (0, b"")
+    assert (int(parent), folder, key) == (int(first.stdout), str(other), "[]")
+    assert descriptors == ["0", "1", "2", "3"]  # the last is the folder that ls reads
+
+
+def test_variables_arrive_byte_for_byte_however_large(processes, tmp_path):
+    large = {f"V{n}": "x" * 100_000 for n in range(8)}
+    done = run(processes, tmp_path, 'printf %s "$ODD" ${#V7}', large | {"ODD": os.fsdecode(b"\xff\xc3\xa9")})
+    assert done.stdout == b"\xff\xc3\xa9100000"
+
+
+def test_a_watchdog_that_ended_a_command_takes_no_other(processes, tmp_path):
+    late = run(processes, tmp_path, "echo $PPID; sleep 100", timeout=0.3)
+    assert late.cut == "timeout" and not psutil.pid_exists(int(late.stdout))
+    assert run(processes, tmp_path, "true").code == 0
+
+
+@pytest.mark.parametrize("signum", [signal.SIGKILL, signal.SIGTERM])
+def test_a_watchdog_that_died_while_idle_costs_no_command(processes, tmp_path, signum):
+    idle = watchdog_of(processes, tmp_path)
+    idle.send_signal(signum)
+    os.waitid(os.P_PID, idle.pid, os.WEXITED | os.WNOWAIT)
+    assert run(processes, tmp_path, "echo fine").stdout == b"fine\n"
+
+
+def test_a_killed_watchdogs_descendants_are_swept(processes, tmp_path):
+    done = run(processes, tmp_path, "setsid sleep 100 & echo $!; sleep 0.1; kill -9 $PPID; wait")
+    assert done.code == -signal.SIGKILL
+    left = int(done.stdout)
+    assert not psutil.pid_exists(left) or psutil.Process(left).status() == psutil.STATUS_ZOMBIE
+
+
+def test_a_command_that_is_cancelled_before_it_starts_leaves_nothing(processes, tmp_path):
+    idle = watchdog_of(processes, tmp_path)
+
+    async def cancel_everything():
+        running = asyncio.create_task(processes.run(Command(["sleep", "100"], tmp_path, ENV), None))
+        await asyncio.sleep(0)
+        for task in asyncio.all_tasks() - {asyncio.current_task()}:
+            task.cancel()
+        await asyncio.wait([running])
+
+    asyncio.run(cancel_everything())
+    assert not idle.is_running()
+
+
+def test_a_missing_folder_is_an_error_and_not_an_exit_code(processes, tmp_path):
+    with pytest.raises(FileNotFoundError):
+        run(processes, tmp_path / "gone", "true")
+    assert run(processes, tmp_path, "true").code == 0
+
+
+def test_idle_watchdogs_end_with_the_run(tmp_path):
+    with Clock() as clock, Processes("test-commands", clock, grace=1) as processes:
+        idle = watchdog_of(processes, tmp_path)
+        assert idle.is_running()
+    assert not idle.is_running()
