@@ -1,5 +1,6 @@
 """The loop: choose a worker, let it work, judge what it made."""
 
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, replace
 
 from agent_team.errors import EatError
@@ -60,7 +61,8 @@ class Loop:
             worker = None
             if not iteration.proposed:
                 await profile_best(self._context(iteration))
-                worker = await self.strategy.next(self._context(iteration))
+                async with self._preparing_checkouts(iteration, "role", "eval"):
+                    worker = await self.strategy.next(self._context(iteration))
                 if not worker:
                     return self._why_no_worker()
             await self._play(self._context(iteration), worker)
@@ -71,7 +73,8 @@ class Loop:
         iteration = context.iteration
         async with pre_team(context):
             if worker:
-                work = await worker.work(context)
+                async with self._preparing_checkouts(iteration, "eval"):
+                    work = await worker.work(context)
                 context.announce()  # in case its worker had no agent
                 context.journal.append(
                     Proposed(loop=self._path, n=context.n, candidates=work.candidates, failure=work.failure)
@@ -87,6 +90,13 @@ class Loop:
         idle = self._stopping and not paid and not ending.changed_a_file(iteration)
         failure = "" if iteration.promoted else iteration.proposed.failure
         context.journal.append(IterationFinished(loop=self._path, n=context.n, failure=failure, idle=idle))
+
+    def _preparing_checkouts(self, iteration: Iteration, *kinds: str) -> AbstractAsyncContextManager[None]:
+        """Cleans the next checkouts while an agent talks. Not without a sandbox, as it could then write in them."""
+        workspace = self.whole.workspace
+        if self._path or not workspace.isolated:
+            return nullcontext()
+        return workspace.slots.preparing(iteration.started.start, kinds)
 
     @property
     def _path(self) -> str:

@@ -19,8 +19,9 @@ from agent_team.errors import EatError, UsageError
 from agent_team.home import EAT, EAT_HOME, PACKAGE, RECORD, record_path
 from agent_team.machine.clock import Clock
 from agent_team.machine.files import link_chain, remove, write_whole
-from agent_team.machine.git.checkout import Checkout, Slots
+from agent_team.machine.git.checkout import Checkout
 from agent_team.machine.git.repo import Repo, without_git_redirects
+from agent_team.machine.git.slots import Slots
 from agent_team.machine.gpu.devices import Gpu
 from agent_team.machine.process import watchdog
 from agent_team.machine.process.commands import Command, Processes
@@ -128,7 +129,8 @@ async def source_at_launch(
             file.write_bytes(script)
         command = Command((), repo.root, env | launch_variables(repo, folder, name))
         try:
-            return await source(Processes(uuid.uuid4().hex, clock, 1), file, [], command)
+            with Processes(uuid.uuid4().hex, clock, 1) as processes:
+                return await source(processes, file, [], command)
         except EatError as error:
             raise UsageError(str(error)) from None
 
@@ -152,6 +154,7 @@ class Workspace:
         self._withheld_from_all = machine.withheld
         self.slots = Slots(lambda name: Checkout(repo, places.work / name, task.links))
         self._installs = find_editable_installs(repo.root, task.links, self.env)
+        self._in_repository: dict[str, Path | None] = {}
         self.room = this_room()
         self._bin = places.work / "bin"
         self._writing_tools = threading.Lock()
@@ -324,9 +327,13 @@ class Workspace:
 
     def _moved(self, entry: str, checkout: Checkout) -> str:
         """An entry of a search path; moved to the checkout if it names committed files of the user's."""
+        if entry not in self._in_repository:
+            self._in_repository[entry] = self._committed_place(entry)
+        inside = self._in_repository[entry]
+        return entry if inside is None else str(checkout.root / inside)
+
+    def _committed_place(self, entry: str) -> Path | None:
         if not entry.startswith("/") or not (place := Path(entry).resolve()).is_relative_to(self.repo.root):
-            return entry
+            return None
         inside = place.relative_to(self.repo.root)
-        if any(inside.is_relative_to(link) for link in self.task.links):
-            return entry
-        return str(checkout.root / inside)
+        return None if any(inside.is_relative_to(link) for link in self.task.links) else inside

@@ -8,13 +8,13 @@ import hashlib
 import os
 import shutil
 import stat
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from itertools import accumulate
 from pathlib import Path, PurePosixPath
 
 from agent_team.errors import EatError
 from agent_team.machine.files import MAX_DEPTH, entries_of, read_utf8, remove
+from agent_team.machine.git.objects import FOLDER
 from agent_team.machine.git.repo import (
     AUTHOR_EMAIL,
     AUTHOR_NAME,
@@ -42,16 +42,31 @@ class Checkout:
         self.scratch = slot / "scratch"
         self.shims = slot / "shims"
         """Files that the harness lays out for the checkout's processes to read."""
+        self.prepared_at: str | None = None
+        """The commit at which it has been lying clean and unused, if it has."""
         self._links = links
         self._index = slot / f"index-{hashlib.sha1(os.fsencode(self.root)).hexdigest()[:10]}"
 
+    def prepare(self, commit: str) -> None:
+        """Do the slow part of the next reset now. Until that reset, nothing may run here or be able to write here."""
+        self.reset(commit)
+        if not self.submodule_paths():
+            self.prepared_at = commit
+
     def reset(self, commit: str, branches: Mapping[str, str] | None = None) -> None:
         """Make this exactly `commit`, with empty caches and a new private clone."""
-        remove(self.scratch)
-        remove(self.shims)
-        for folder in (self.shims, *(self.scratch / name for name in SCRATCH_FOLDERS)):
-            folder.mkdir(parents=True)
-        self._check_out(commit, branches or {})
+        prepared_at = self.prepared_at
+        self.prepared_at = None
+        if prepared_at and self.exists():
+            if commit != prepared_at:
+                self._git("read-tree", "--reset", "-u", commit)
+            self._point_clone_at(commit, branches or {})
+        else:
+            remove(self.scratch)
+            remove(self.shims)
+            for folder in (self.shims, *(self.scratch / name for name in SCRATCH_FOLDERS)):
+                folder.mkdir(parents=True)
+            self._check_out(commit, branches or {})
         for link in self._links:
             (self.root / link).parent.mkdir(parents=True, exist_ok=True)
             remove(self.root / link)
@@ -169,7 +184,7 @@ class Checkout:
             self._index.unlink(missing_ok=True)
         self.root.mkdir(parents=True, exist_ok=True)
         self._index.with_suffix(".lock").unlink(missing_ok=True)
-        self._remove_all_but(self.repo.files(commit))
+        self._remove_all_but(commit)
         self._git("read-tree", "--reset", "-u", commit)
         self._make_clone(commit, branches)
         for path, (inner, pinned) in self._submodules().items():
@@ -177,26 +192,21 @@ class Checkout:
                 raise EatError(f"Submodule {path} lacks commit {pinned[:10]}. Run `git submodule update`.")
             inner._check_out(pinned, {})
 
-    def _remove_all_but(self, wanted: Mapping[str, Entry]) -> None:
+    def _remove_all_but(self, commit: str) -> None:
         """`git clean` would leave a `.git` in a subfolder, and ignores files that it can't stage."""
-        files: dict[str, set[str]] = {"": set()}
-        for path in wanted:
-            folder, _, name = path.rpartition("/")
-            files.setdefault(folder, set()).add(name)
-        folders = {up for folder in files for up in accumulate(folder.split("/"), "{}/{}".format)}
         submodules = self._submodules()
-        waiting = [""]
+        waiting = [("", Entry(FOLDER, self.repo.tree(commit)))]
         while waiting:
-            folder = waiting.pop()
-            known = files.get(folder, ())
-            for entry in entries_of(self.root / folder):
-                is_folder = entry.is_dir(follow_symlinks=False)
-                if entry.name in known and not is_folder:
-                    continue
-                path = f"{folder}/{entry.name}" if folder else entry.name
-                if is_folder and path in folders:
-                    waiting.append(path)
-                elif not (is_folder and path in submodules):
+            prefix, folder = waiting.pop()
+            committed = self.repo.entries(folder)
+            for entry in entries_of(self.root / prefix):
+                wanted = committed.get(entry.name)
+                if not entry.is_dir(follow_symlinks=False):
+                    if not wanted or wanted.mode == FOLDER:
+                        remove(Path(entry.path))
+                elif wanted and wanted.mode == FOLDER:
+                    waiting.append((f"{prefix}{entry.name}/", wanted))
+                elif prefix + entry.name not in submodules:
                     remove(Path(entry.path))
 
     def _make_clone(self, commit: str, branches: Mapping[str, str]) -> None:
@@ -204,17 +214,23 @@ class Checkout:
         for folder in ("objects/info", "refs/heads", "info"):
             (git_dir / folder).mkdir(parents=True)
         common = self.repo.common_dir
-        heads = "".join(f"{sha} refs/heads/{name}\n" for name, sha in {"work": commit, **branches}.items())
         excludes = "\n".join([read_utf8(common / "info/exclude"), *self._link_patterns(), ""])
-        # Tags come along for builds that derive their version from `git describe`.
-        (git_dir / "packed-refs").write_bytes(heads.encode() + self.repo.tags)
         (git_dir / "HEAD").write_bytes(b"ref: refs/heads/work\n")
         (git_dir / "objects/info/alternates").write_bytes(os.fsencode(common / "objects") + b"\n")
         (git_dir / "info/exclude").write_bytes(os.fsencode(excludes))
         if (common / "shallow").exists():
             shutil.copyfile(common / "shallow", git_dir / "shallow")
-        shutil.copy2(self._index, git_dir / "index")
         self._write_config()
+        self._point_clone_at(commit, branches)
+
+    def _point_clone_at(self, commit: str, branches: Mapping[str, str]) -> None:
+        git_dir = self.root / ".git"
+        heads = "".join(f"{sha} refs/heads/{name}\n" for name, sha in {"work": commit, **branches}.items())
+        for name in ("packed-refs", "index"):  # ext4 forces a file to disk that is written over
+            (git_dir / name).unlink(missing_ok=True)
+        # Tags come along for builds that derive their version from `git describe`.
+        (git_dir / "packed-refs").write_bytes(heads.encode() + self.repo.tags)
+        shutil.copy2(self._index, git_dir / "index")
 
     def _write_config(self) -> None:
         config = self.root / ".git/config"
@@ -276,22 +292,3 @@ def _is_blob(file: Path, mode: str, sha: str) -> bool:
             data = b"blob %d\0%s" % (about.st_size, file.read_bytes())
             return hashlib.new("sha1" if len(sha) == 40 else "sha256", data).hexdigest() == sha
     return False
-
-
-class Slots:
-    """Hands out checkouts by kind, reusing folders so that a reset only rewrites what changed."""
-
-    def __init__(self, make: Callable[[str], Checkout]) -> None:
-        self._make = make
-        self._taken: set[str] = set()
-
-    def take(self, kind: str) -> Checkout:
-        names = (f"{kind}-{n}" for n in range(1, len(self._taken) + 2))
-        return self.claim(next(name for name in names if name not in self._taken))
-
-    def claim(self, name: str) -> Checkout:
-        self._taken.add(name)
-        return self._make(name)
-
-    def release(self, checkout: Checkout) -> None:
-        self._taken.discard(checkout.slot.name)

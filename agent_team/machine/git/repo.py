@@ -196,7 +196,7 @@ class Repo:
         """The trees that were read lately. What an id names never changes."""
         return {}
 
-    def _entries(self, folder: Entry | None) -> Mapping[str, Entry]:
+    def entries(self, folder: Entry | None) -> Mapping[str, Entry]:
         """What a folder holds; nothing for anything else."""
         if not folder or folder.mode != FOLDER:
             return {}
@@ -217,7 +217,7 @@ class Repo:
             prefix = f"{path}/" if path else ""
             if entry and entry.mode != FOLDER:
                 found[path] = entry
-            for name, inner in self._entries(entry).items():
+            for name, inner in self.entries(entry).items():
                 if inner.mode == FOLDER:
                     waiting.append((prefix + name, inner))
                 else:
@@ -227,7 +227,7 @@ class Repo:
     def _entry_at(self, top: Entry, path: str) -> Entry | None:
         entry: Entry | None = top
         for name in filter(None, path.split("/")):
-            entry = self._entries(entry).get(name)
+            entry = self.entries(entry).get(name)
         return entry
 
     def changes(self, old: str, new: str) -> list[Change]:
@@ -238,8 +238,8 @@ class Repo:
         ]
         while waiting:
             prefix, old_folder, new_folder = waiting.pop()
-            old_entries = self._entries(old_folder)
-            new_entries = self._entries(new_folder)
+            old_entries = self.entries(old_folder)
+            new_entries = self.entries(new_folder)
             for name in old_entries.keys() | new_entries.keys():
                 before = old_entries.get(name)
                 after = new_entries.get(name)
@@ -271,7 +271,7 @@ class Repo:
 
     def _overlaid(self, folder: Entry | None, edits: Mapping[str, Entry | None]) -> Entry | None:
         """None if the folder ends up empty."""
-        entries = dict(self._entries(folder))
+        entries = dict(self.entries(folder))
         deeper: dict[str, dict[str, Entry | None]] = {}
         for path, entry in edits.items():
             name, slash, rest = path.partition("/")
