@@ -4,15 +4,18 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice
 from pathlib import Path
 
 _NAMESPACES = ("--unshare-user", "--unshare-pid", "--unshare-ipc", "--die-with-parent", "--cap-drop", "ALL")
 _SYSTEM = ("--dev-bind", "/dev", "/dev", "--tmpfs", "/dev/shm", "--proc", "/proc")
 _KERNEL = ("--ro-bind", "/proc/sys", "/proc/sys")
+_READ_ONLY = "--ro-bind-try"
+_EMPTY = ("--tmpfs",)
 TEMPORARY = (Path("/tmp"), Path("/var/tmp"))
 # What compilers, installers and agents rewrite in a home folder. Each checkout has its own.
 _CACHES = frozenset(
@@ -74,18 +77,20 @@ def confine(view: View) -> list[str]:
         else:
             shown.append(home)
     mounts: dict[Path, tuple[str, ...]] = {path: ("--bind", str(own)) for path, own in private.items()}
-    for path in shown:
-        if path.is_symlink():
-            _copy_link(path, private)
-        if path.exists():
-            mounts.setdefault(path.resolve(), ("--ro-bind-try", str(path.resolve())))
-    hidden = {path.resolve() for path in view.hidden if path.exists()}
-    for path in hidden - {path.resolve() for path in view.readable} - private.keys():
-        mounts[path] = ("--tmpfs",) if path.is_dir() else ("--ro-bind", os.devnull)
+    for link in filter(os.path.islink, shown):
+        _copy_link(link, private)
+    real = _resolved(filter(os.path.exists, {*shown, *view.hidden}))
+    for path in filter(None, map(real.get, shown)):
+        mounts.setdefault(path, (_READ_ONLY, str(path)))
+    hidden = set(map(real.get, view.hidden)) - set(map(real.get, view.readable))
+    for path in filter(None, hidden - private.keys()):
+        mounts[path] = _EMPTY if path.is_dir() else ("--ro-bind", os.devnull)
     for path in view.writable:
-        mounts[path.resolve()] = ("--bind-try", str(path.resolve()))
+        place = path.resolve()
+        mounts[place] = ("--bind-try", str(place))
     mounts |= {path.resolve(): ("--bind", str(other)) for path, other in view.replaced.items()}
     mounts |= _covered_links(view.readable, mounts)
+    mounts = _without_repeats(mounts, root_is_read_only=not view.loose)
     words = [
         shutil.which("bwrap") or "bwrap",
         *_NAMESPACES,
@@ -97,9 +102,36 @@ def confine(view: View) -> list[str]:
     ]
     for path in sorted(mounts, key=lambda path: len(path.parts)):  # an inner mount overrides an outer one
         words += [*mounts[path], str(path)]
-    for path in (path for path, mount in mounts.items() if mount == ("--tmpfs",)):
+    for path in (path for path, mount in mounts.items() if mount == _EMPTY):
         words += ["--remount-ro", str(path)]
     return [*words, "--chdir", str(view.cwd), "--"]
+
+
+def _resolved(paths: Iterable[Path]) -> dict[Path, Path]:
+    """Where each path leads. They share most of their folders, so each of those is looked at once."""
+
+    @cache
+    def real(path: Path) -> Path:
+        if path.name in ("", "..") or path.is_symlink():
+            return path.resolve()
+        folder = path.parent
+        return path if real(folder) == folder else real(folder) / path.name
+
+    return {path: real(path) for path in paths}
+
+
+def _without_repeats(
+    mounts: Mapping[Path, tuple[str, ...]], *, root_is_read_only: bool
+) -> dict[Path, tuple[str, ...]]:
+    """Each mount slows every start, so none shows again what is shown read-only, or hides what is hidden."""
+    kinds = {("/",): _READ_ONLY if root_is_read_only else "", ("/", "dev"): "", ("/", "proc"): ""}
+    kinds |= {path.parts: mount[0] for path, mount in mounts.items()}
+
+    def is_repeat(parts: tuple[str, ...]) -> bool:
+        around = (kinds[parts[:n]] for n in reversed(range(1, len(parts))) if parts[:n] in kinds)
+        return kinds[parts] in (_READ_ONLY, *_EMPTY) and kinds[parts] == next(around, None)
+
+    return {path: mount for path, mount in mounts.items() if not is_repeat(path.parts)}
 
 
 def _covered_links(
@@ -110,7 +142,7 @@ def _covered_links(
     for link in filter(Path.is_symlink, shown):
         place = link.parent.resolve() / link.name
         nearest_mount = next((mounts[folder] for folder in place.parents if folder in mounts), None)
-        if nearest_mount == ("--tmpfs",):
+        if nearest_mount == _EMPTY:
             links[place] = ("--symlink", str(link.resolve()))
     return links
 
