@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import astuple, dataclass
+from datetime import UTC, date, datetime
+from functools import lru_cache
 from typing import Any
 
 from agent_team.gateway.usage import Usage
@@ -126,6 +128,13 @@ def _rates_of(price: Price) -> Rates:
 
 
 def _listed_rates(model: str, prompt_tokens: int, speed: str) -> Rates | None:
+    listed = _listed_price(model, speed, datetime.now(UTC).date())
+    return _rates_at(listed, prompt_tokens) if listed else None
+
+
+@lru_cache(maxsize=256)
+def _listed_price(model: str, speed: str, _day: date) -> Any:
+    """Each request needs its price several times, and the table is slow. A listed price may change with the day."""
     import genai_prices  # slow to import, and most commands never price anything
 
     # Bedrock and Vertex have names of their own for the same models.
@@ -133,7 +142,7 @@ def _listed_rates(model: str, prompt_tokens: int, speed: str) -> Rates | None:
         context = {"service_tier" if provider == "openai" else "speed": speed}
         with suppress(LookupError):
             found = genai_prices.calc_price(
-                genai_prices.Usage(input_tokens=prompt_tokens),
+                genai_prices.Usage(input_tokens=0),
                 model,
                 provider_id=provider,
                 price_context=context,
@@ -141,7 +150,7 @@ def _listed_rates(model: str, prompt_tokens: int, speed: str) -> Rates | None:
             # The table matches many names by their beginning, which would price a new model like an old one.
             by_beginning = found.model.is_match(f"{model}~")
             if not by_beginning or same_model(model, found.model.id):
-                return _rates_at(found.model_price, prompt_tokens)
+                return found.model_price
     return None
 
 

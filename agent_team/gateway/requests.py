@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from agent_team.gateway.providers import Provider
@@ -93,7 +94,7 @@ class ApiRequest:
         searches = "web_search_options" in self.fields or self.fields.get("plugins")
         return bool(searches) or self.model.endswith(":online") or _openai_fetches(self.fields)
 
-    @property
+    @cached_property
     def cache_life(self) -> int:
         """For how many seconds it asks Anthropic's API to keep its prompt; 0 if it asks for no caching."""
         lives = (LONG_LIFE if mark.get("ttl") == "1h" else SHORT_LIFE for mark in _cache_marks(self.fields))

@@ -114,18 +114,33 @@ def _rematches(history: History) -> tuple[Candidate, ...]:
 
 def _reasons(repo: Repo, history: History, commit: str) -> list[str]:
     """A paragraph for each role whose work the commit adds: its own commit messages, and its report."""
+    logged = _log(repo, _MAX_REASONS, commit, f"^{history.best_commit}")
+    results = [
+        (match[1], found, report)
+        for found, title, report in logged
+        if (match := _ROLE_TITLE.fullmatch(title))
+    ]
+    own_tips = _tips_below(repo, [_own_refs(history, path) for path, _, _ in results])
     reasons = []
-    for found, title, report in _log(repo, _MAX_REASONS, commit, f"^{history.best_commit}"):
-        if match := _ROLE_TITLE.fullmatch(title):
-            path = match[1]
-            own_branches = f"--glob={run_ref(history, f'iter_{path}')}/own/*"
-            own = _log(repo, _MAX_OWN_COMMITS, own_branches, f"^{found}", f"^{history.best_commit}")
-            notes = [
-                f"- {title}: {body}" if body else f"- {title}" for _, title, body in own if not _ours(title)
-            ]
-            if paragraph := _paragraph(path, report, notes):
-                reasons.append(paragraph)
+    for path, found, report in results:
+        tips = own_tips[_own_refs(history, path)]
+        own = _log(repo, _MAX_OWN_COMMITS, *tips, f"^{found}", f"^{history.best_commit}") if tips else []
+        notes = [f"- {title}: {body}" if body else f"- {title}" for _, title, body in own if not _ours(title)]
+        if paragraph := _paragraph(path, report, notes):
+            reasons.append(paragraph)
     return reasons
+
+
+def _own_refs(history: History, path: str) -> str:
+    """Where the branches that a role made are kept."""
+    return run_ref(history, f"iter_{path}/own/")
+
+
+def _tips_below(repo: Repo, prefixes: Sequence[str]) -> dict[str, list[str]]:
+    """The commits of the refs below each prefix. `git log --glob` would read every ref of a long run."""
+    listing = repo.git("for-each-ref", "--format=%(objectname) %(refname)", *prefixes) if prefixes else ""
+    refs = [line.split(" ", 1) for line in listing.split("\n") if line]
+    return {prefix: [tip for tip, name in refs if name.startswith(prefix)] for prefix in prefixes}
 
 
 def _ours(title: str) -> bool:

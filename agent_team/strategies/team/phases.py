@@ -38,11 +38,11 @@ def merge_phase(repo: Repo, path: str, start: str, results: list[RoleResult]) ->
     commit = start
     merged = []
     conflicts = {}
+    from_one_start = all(result.start == start for result in results)
     for result in results:
         if result.commit == start:
             continue
-        # The first result is usually a child of the start, and then needs no merge.
-        base = start if commit == start == result.start else repo.git("merge-base", commit, result.commit)
+        base = start if from_one_start else repo.git("merge-base", commit, result.commit)
         if base == commit:
             commit = result.commit
         elif (merge := merge_trees(repo, base, commit, result.commit)).tree:
