@@ -13,7 +13,7 @@ import os
 import sys
 import tempfile
 from collections import Counter
-from concurrent.futures import FIRST_COMPLETED, Executor, ProcessPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ProcessPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
@@ -49,14 +49,15 @@ def kill_at_seeded_points(lanes: Executor, width: int, wanted: int, first_seed: 
     """Whether every kill was survived. After a failure, no further seed is started."""
     reference = call_in_folder("crashes", "uninterrupted")
     seeds = itertools.count(first_seed)
-    running = {}
+    running: dict[Future[Any], int] = {}
     kills: list[Any] = []
     failed = False
     while True:
         while len(running) < width and len(kills) + KILLS_A_RUN * len(running) < wanted and not failed:
             seed = next(seeds)
-            arguments = ("crashes", "crash_and_resume", seed, KILLS_A_RUN, *reference)
-            running[lanes.submit(call_in_folder, *arguments, then_ship=True)] = seed
+            arguments = (seed, KILLS_A_RUN, *reference)
+            trial = lanes.submit(call_in_folder, "crashes", "crash_and_resume", *arguments, then_ship=True)
+            running[trial] = seed
         if not running:
             break
         for trial in wait(running, return_when=FIRST_COMPLETED).done:

@@ -3,7 +3,8 @@
 import asyncio
 import errno
 import os
-from collections.abc import Callable, Iterable
+import time
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import TypeVar
@@ -13,6 +14,7 @@ from agent_team.errors import EatError
 T = TypeVar("T")
 
 _LITTLE_ROOM = 2**20
+_BRIEF_WAIT_SECONDS = 60
 _SIGNS = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT), "Out of diskspace", "No usable temporary")
 WAITING_FOR_ROOM = "a disk is full; the run goes on when there is room"
 
@@ -28,6 +30,13 @@ def has_no_room(folder: Path) -> bool:
         about = os.statvfs(folder)
         return about.f_bavail * about.f_frsize < _LITTLE_ROOM or (about.f_files > 0 and about.f_favail == 0)
     return False
+
+
+async def wait_briefly_for_room(folders: Sequence[Path]) -> None:
+    """Wait while one of their disks is full, for a minute at most: the caller itself may have filled it."""
+    deadline = time.monotonic() + _BRIEF_WAIT_SECONDS
+    while any(map(has_no_room, folders)) and time.monotonic() < deadline:
+        await asyncio.sleep(0.1)
 
 
 async def when_there_is_room(

@@ -11,6 +11,7 @@ from agent_team.journal.events import Calibration, Leased, Queued
 from agent_team.journal.history import is_score
 from agent_team.journal.journal import Journal
 from agent_team.journal.ledger import BudgetScope
+from agent_team.machine.disk import wait_briefly_for_room
 from agent_team.machine.gpu.devices import Gpu
 from agent_team.referee.known import Known
 from agent_team.referee.seeds import fresh_seed
@@ -106,8 +107,9 @@ class Evaluator:
         build = Build(commit, path, kind, heldout, corrupt)
         try:
             await self.runner.admit(build)
-            if build.failure and build.failure.unmeasured:  # as on a full disk, which also pauses the run
+            if build.failure and build.failure.unmeasured:  # as on a full disk
                 await self.runner.discard(build)
+                await wait_briefly_for_room(self.workspace.written_folders)
                 await self.gate.passed()
                 build = Build(commit, path, kind, heldout, corrupt)
                 await self.runner.admit(build)
@@ -209,6 +211,7 @@ class EvalSession:
                 await self.device.release()  # taking the device again waits until it is quiet
             elif result.unmeasured and retries < _RETRIES:
                 retries += 1
+                await wait_briefly_for_room(self.evaluator.workspace.written_folders)
             else:
                 return result
         return build.failure

@@ -7,6 +7,7 @@ import pytest
 
 from agent_team.errors import EatError
 from agent_team.journal.events import StateChanged
+from agent_team.machine import disk
 from agent_team.machine.disk import WAITING_FOR_ROOM
 from agent_team.run import full_disk
 from agent_team.runners.protocol import Measurement
@@ -52,6 +53,15 @@ def test_the_referee_waits_for_room_and_the_role_is_paid_once(tmp_path, monkeypa
 def test_a_build_that_met_a_full_disk_is_made_again(tmp_path):
     run = FakeRun(tmp_path)
     fail_after_the_work(run, iter([Measurement(failure="the disk was full", unmeasured=True)]))
+    run.solo(agents)
+    assert run.best("a.txt") == "5"
+
+
+def test_an_eval_that_met_a_full_disk_is_repeated_only_once_there_is_room(tmp_path, monkeypatch):
+    looks = [True, True, True]
+    monkeypatch.setattr(disk, "has_no_room", lambda _: bool(looks and looks.pop()))
+    no_room = Measurement(failure="the disk was full", unmeasured=True)
+    run = FakeRun(tmp_path, score=lambda a, b, _: no_room if a == 5 and looks else a + b)
     run.solo(agents)
     assert run.best("a.txt") == "5"
 
