@@ -203,7 +203,7 @@ def _job(
             call_soon(lambda: tell(event))
 
         with closing(_repo_at(folder)) as repo:  # or its git processes would stay with the caller's
-            plan = plan_launch(repo, request, shell)
+            plan = plan_launch(repo, request, shell, preload=True)
             if switch.pressed:
                 raise EatError("The launch was stopped before it began.")
             play(plan, switch, pass_on, _log.info)

@@ -73,6 +73,9 @@ class AgentPlugin(ABC):
     def agent(self, profile: "Profile", host: AgentHost) -> "Agent":
         """Called in a thread, so it may import what is slow to import."""
 
+    def preload(self) -> None:  # noqa: B027 (it is optional)
+        """Import what `agent` will need. A launch calls this in a thread, while it waits for `login`."""
+
     def provider(self, name: str, config: AgentConfig, env: Mapping[str, str]) -> Provider | None:
         """The API that it calls. Without one, it reports its own usage through `Setup.meter`."""
         return None

@@ -195,8 +195,9 @@ def _launch(repo: "Repo", request: LaunchRequest, detach: bool, ready_fd: int | 
     from agent_team.report.status_text import describe
     from agent_team.run.plan import plan_launch
 
-    plan = plan_launch(repo, request)
-    if detach and ready_fd is None:
+    only_checks = detach and ready_fd is None
+    plan = plan_launch(repo, request, preload=not only_checks)
+    if only_checks:
         _detach(record)
         return
     if plan.settings.tmux:

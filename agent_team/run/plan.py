@@ -1,9 +1,11 @@
 """Everything that a launch checks before it changes or spends anything."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from agent_team.agents.claude.login import Login
+from agent_team.agents.plugin import agent_configs, plugin_of
 from agent_team.agents.profiles import Profile, Wishes, billing_advice, describe_models, find_profiles
 from agent_team.agents.tmux import require_tmux
 from agent_team.errors import EatError, UsageError
@@ -77,8 +79,10 @@ class Plan:
         return found
 
 
-def plan_launch(repo: Repo, request: LaunchRequest, shell: Mapping[str, str] | None = None) -> Plan:
-    """`shell` stands in for this process's variables."""
+def plan_launch(
+    repo: Repo, request: LaunchRequest, shell: Mapping[str, str] | None = None, *, preload: bool = False
+) -> Plan:
+    """`shell` stands in for this process's variables. `preload` is for a caller that is about to start agents."""
     record = repo.root / record_path(request.name)
     require_idle(record)
     if not request.new:
@@ -111,7 +115,10 @@ def plan_launch(repo: Repo, request: LaunchRequest, shell: Mapping[str, str] | N
     if not request.new:
         require_no_foreign_branch(repo, request.name, history)
     names = preflight.options.agents
-    profiles = profiles_for(preflight, names)
+    with ThreadPoolExecutor(1) as beside:
+        if preload and (default := agent_configs(preflight.task.config).get(names[0])):
+            beside.submit(lambda: plugin_of(default).preload())  # a failure shows when the agent is made
+        profiles = profiles_for(preflight, names)
     usable = tuple(
         name for name, profile in profiles.items() if isinstance(profile, Profile) or name in names
     )

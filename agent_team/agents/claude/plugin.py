@@ -1,5 +1,6 @@
 """Claude Code as a plug-in."""
 
+import importlib
 from collections.abc import Mapping
 
 from agent_team.agents.claude.login import (
@@ -60,6 +61,9 @@ class ClaudePlugin(AgentPlugin):
 
     def full_model_name(self, config: AgentConfig, env: Mapping[str, str], model: str | None) -> str | None:
         return model if config.base_url else full_name(model, env)
+
+    def preload(self) -> None:
+        importlib.import_module("agent_team.agents.claude.agent")
 
     def agent(self, profile: Profile, host: AgentHost) -> Agent:
         if host.tmux:

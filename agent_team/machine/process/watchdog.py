@@ -7,11 +7,11 @@ it is told to (SIGTERM, or SIGUSR1 for a short grace), and when the harness dies
 An agent's watchdog gets its one command in a variable (`main`). Evals and hooks are sent to a watchdog that is
 already running (`serve`).
 
-Its start is paid for every agent, so it does without json, signal, contextlib and, on Linux, psutil: importing
-those takes three times as long as all the rest.
+Its start is paid for every agent, so it does without json, signal, ctypes, contextlib and, on Linux, psutil:
+importing those takes several times as long as all the rest.
 """
 
-import ctypes
+import _ctypes
 import marshal
 import os
 import select
@@ -206,7 +206,8 @@ def die_with_parent() -> None:
 
 def _prctl(option: int, value: int) -> None:
     if _LINUX:
-        ctypes.CDLL(None).prctl(option, int(value), 0, 0, 0)
+        prctl = _ctypes.dlsym(_ctypes.dlopen(None), "prctl")  # type: ignore[attr-defined, arg-type, unused-ignore]
+        _ctypes.call_function(prctl, (option, int(value), 0, 0, 0))
 
 
 def _from_json(text: str) -> "Any":
@@ -241,7 +242,7 @@ def serve() -> int:
     _detach(0)
     watchdog = Watchdog(os.getppid())
     while not watchdog.told:
-        if channel not in select.select([channel, watchdog.wake], [], [])[0]:
+        if channel.fileno() not in select.select([channel.fileno(), watchdog.wake], [], [])[0]:
             watchdog.nap(0)
             continue
         _, descriptors, _, _ = socket.recv_fds(channel, 1, 3)
