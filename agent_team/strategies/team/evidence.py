@@ -76,7 +76,7 @@ def gather(history: History, loop: Progress) -> Evidence:
         earlier=[iteration for iteration in done[-1 - _REFLECTIONS : -1] if iteration.team],
         roles=[role for role in roles if role.name in shown],
         other_roles=[role for role in roles if role.name not in shown],
-        lines=_open_lines(history, loop, done),
+        lines=open_lines(history, loop),
     )
 
 
@@ -86,7 +86,9 @@ def role_records(history: History, loop: Progress) -> list[RoleRecord]:
     carried: defaultdict[int, set[str]] = defaultdict(set)
     for iteration in loop.iterations.values():
         for result in iteration.results.values():
-            record = records.setdefault(result.role, RoleRecord(result.role))
+            if result.role not in records:
+                records[result.role] = RoleRecord(result.role)
+            record = records[result.role]
             record.times += 1
             record.usd += history.ledger.spent(result.path)
             record.cut_short += result.reply.ending != "done"
@@ -120,16 +122,18 @@ def _row(history: History, stretch: list[Iteration]) -> Row:
     )
 
 
-def _open_lines(history: History, loop: Progress, done: list[Iteration]) -> list[Judged]:
+def open_lines(history: History, loop: Progress) -> list[Judged]:
     """The newest unpromoted candidates, and the best-scoring ones."""
+    epoch = history.epoch
+    sign = history.sign
     lines = [
         judged
-        for iteration in reversed(done)
-        if iteration.epoch == history.epoch
+        for iteration in reversed(loop.iterations.values())
+        if iteration.finished and iteration.epoch == epoch
         for judged in iteration.judged.values()
         if judged.verdict.outcome not in ("better", "repeat") and judged.candidate.commit != loop.head
     ]
     newest = lines[: _LINES // 2]
     rest = lines[_LINES // 2 :]
     scored = (judged for judged in rest if judged.verdict.score is not None)
-    return newest + sorted(scored, key=lambda j: -history.sign * (j.verdict.score or 0))[: _LINES // 2]
+    return newest + sorted(scored, key=lambda j: -sign * (j.verdict.score or 0))[: _LINES // 2]

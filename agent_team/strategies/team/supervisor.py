@@ -25,7 +25,7 @@ from agent_team.strategies.team.config import (
     parse_team_config,
     read_stored_config,
 )
-from agent_team.strategies.team.evidence import gather, role_records
+from agent_team.strategies.team.evidence import open_lines, role_records
 from agent_team.strategies.team.team import TeamOptions, choose_team, chosen_team, known_lines
 from agent_team.task.paths import Ownership
 from agent_team.workspace.references import outside_worktree
@@ -153,8 +153,8 @@ async def _prepare_checkout(context: Context) -> Checkout:
     """Set up the supervisor's throw-away checkout, with a branch for each open line, and write ROLES.md."""
     loop = context.loop
     checkout = context.workspace.slots.claim(loop.supervisor_slot)
-    open_lines = (judged.candidate for judged in gather(context.history, loop).lines)
-    lines = {branch_for(candidate.line): candidate.commit for candidate in open_lines}
+    candidates = (judged.candidate for judged in open_lines(context.history, loop))
+    lines = {branch_for(candidate.line): candidate.commit for candidate in candidates}
     branches = {"best": loop.best_commit, **context.branches, **lines}
     records = render("role_records", roles=role_records(context.history, loop))
 
