@@ -11,6 +11,7 @@ def test_it_is_measured_again_and_not_held_against_the_commit(tmp_path, monkeypa
     monkeypatch.setattr(local, "has_no_room", lambda _: next(looks))
     make_task(tmp_path / "task", {"isolation": "off"})
     env = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "EAT_STATE_DIR": str(tmp_path / "state")}
+    env["EAT_LEASE_DIR"] = str(tmp_path / "leases")
     tried = tmp_path / "tried"
     with open_bed(tmp_path / "task", env) as bed:
         assert bed.measure(eval=f"test -e {tried} || {{ touch {tried}; exit 1; }}; echo SCORE: 3").score == 3
