@@ -290,15 +290,17 @@ def test_pythonpath_reaches_the_solver_alone_so_that_the_doctor_can_slow_it_down
     assert evaluate(sorting, EAT_QUICK="1", PYTHONPATH=str(tmp_path)).stderr == "reached candidate\n"
 
 
-@pytest.mark.parametrize(("step", "calls"), [("return random.Random", 2), ("return solution ==", 1)])
-def test_an_algotune_eval_takes_fewer_problems_if_they_are_slow_to_make_or_to_check(tmp_path, step, calls):
+@pytest.mark.parametrize(
+    ("step", "calls"), [("return random.Random", 2), ("return sorted(problem)", 4), ("return solution ==", 1)]
+)
+def test_an_algotune_eval_takes_fewer_problems_if_they_are_slow_to_make_solve_or_check(tmp_path, step, calls):
     slow = SORTING.replace(step, f"print('slow step'); time.sleep(0.11); {step}")
     files = ALGOTUNE | {"AlgoTuneTasks/sorting/sorting.py": slow}
     installed("algotune/sorting", tmp_path / "task", upstream(tmp_path / "up", files))
     script = tmp_path / "task/eat/algotune_eval.py"
     script.write_text(script.read_text().replace("_MAX_STEP_SECONDS = 10", "_MAX_STEP_SECONDS = 0.1"))
-    output = evaluate(tmp_path / "task").stdout
-    assert read_score(output) > 0 and output.count("slow step") == calls
+    done = evaluate(tmp_path / "task")
+    assert read_score(done.stdout) > 0 and (done.stdout + done.stderr).count("slow step") == calls
 
 
 def test_a_solvers_own_clock_is_held_against_the_outside_one():

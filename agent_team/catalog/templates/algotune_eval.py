@@ -15,8 +15,8 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter
@@ -36,7 +36,7 @@ _HOST = str(Path(__file__).with_name("algotune_host.py"))
 _PROTOCOL = runpy.run_path(_HOST)
 _MAX_BYTES = 2**29  # for all problems together, as they stay in memory with two answers each
 _QUICK_PROBLEMS = 2
-# Some tasks take far longer to make or check a problem than to solve it. Each of those steps ends after this long.
+# Making the problems, the reference's work on them and checking the answers each stop after this long.
 _MAX_STEP_SECONDS = 10
 _HAND_OVER_SLACK = 0.002
 
@@ -80,7 +80,7 @@ def counted_seconds(answer: Answer, reference: Answer) -> float:
 
 def _answers(
     name: str, references: str, problems: list[bytes], allowed: set[tuple[str, str]]
-) -> Iterator[Answer]:
+) -> Generator[Answer, None, None]:
     ours, theirs = socket.socketpair()
     channel = ours.makefile("rwb")
     env = {key: value for key, value in os.environ.items() if key != "EAT_SEED"}
@@ -136,6 +136,22 @@ def _problems(task: Any, size: int, seeds: list[int]) -> list[bytes]:
     return problems
 
 
+def _reference_answers(
+    name: str, references: str, problems: list[bytes], allowed: set[tuple[str, str]]
+) -> list[Answer]:
+    """One for each problem, or fewer if the reference is slow: at least the warm-up and one more."""
+    found: list[Answer] = []
+    try:
+        with closing(_answers(name, references, problems, allowed)) as answers:
+            for answer in answers:
+                found.append(answer)
+                if sum(timed.claimed for timed in found[1:]) > _MAX_STEP_SECONDS:
+                    break
+    except Wrong as wrong:
+        sys.exit(f"The reference failed: {wrong}.")
+    return found
+
+
 def measure(name: str, size: int, seeds: list[int]) -> tuple[float, float]:
     """The reference's and the candidate's mean time. The first seed's problem is the warm-up."""
     allowed = set(_PLAIN_TYPES)
@@ -144,10 +160,8 @@ def measure(name: str, size: int, seeds: list[int]) -> tuple[float, float]:
         task = importlib.import_module("AlgoTuneTasks.base").TASK_REGISTRY[name]()
         problems = _problems(task, size, seeds)
         # The reference has ended before the candidate starts, so the candidate can't slow it down.
-        try:
-            expected = list(_answers(name, references, problems, allowed))
-        except Wrong as wrong:
-            sys.exit(f"The reference failed: {wrong}.")
+        expected = _reference_answers(name, references, problems, allowed)
+        del problems[len(expected) :]
         answers = list(_answers("candidate", references, problems, allowed))
         slowest_hand_over = max(expected[1:], key=lambda answer: answer.outside - answer.claimed)
         timed = []
