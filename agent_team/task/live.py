@@ -15,7 +15,8 @@ def live_score_notice(scripts: Mapping[str, bytes], live_score: bool | None) -> 
     consequence = (
         "EAT compares commits by running the eval on each, several times, so such a score can't tell which "
         "candidate is better: verdicts, the best and the verified gain say nothing about the code, and an eval "
-        "that advances the game does so on every run. Read the score as the game's progress."
+        "that advances the game does so on every run. The game's progress is in the eval's own output, "
+        "`iter_N/official_eval.txt` in the run's log."
     )
     if live_score:
         return f"This task's score depends on a live game, and not on the commit. {consequence}"
