@@ -1,5 +1,6 @@
 """`eat run` and `eat resume`."""
 
+import gc
 import os
 import select
 import subprocess
@@ -186,6 +187,7 @@ def _launch(repo: "Repo", request: LaunchRequest, detach: bool, ready_fd: int | 
 
     record = record_of(repo)
     require_idle(record)  # before the slow imports
+    gc.disable()  # those and the journal make millions of objects, nearly all of which stay
     if not request.new:
         go_to_room(repo, read_history(record))
     from agent_team.api import play
@@ -197,6 +199,8 @@ def _launch(repo: "Repo", request: LaunchRequest, detach: bool, ready_fd: int | 
 
     only_checks = detach and ready_fd is None
     plan = plan_launch(repo, request, preload=not only_checks)
+    gc.freeze()
+    gc.enable()
     if only_checks:
         _detach(record)
         return
