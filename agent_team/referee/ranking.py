@@ -3,7 +3,7 @@
 import asyncio
 import statistics
 from collections.abc import AsyncIterator, Coroutine, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import TypeVar
@@ -60,12 +60,7 @@ class Ranking:
     async def rank(self, candidates: Mapping[str, Candidate]) -> bool:
         """`candidates` are by cache key. Returns False if the best was demoted before they all had a verdict."""
         async with AsyncExitStack() as stack:
-            entries = []
-            for key, candidate in candidates.items():
-                build = await stack.enter_async_context(
-                    self._contests.builds.borrow(candidate.commit, self._path)
-                )
-                entries.append(_Entry(candidate, key, build))
+            entries = await self._build_all(candidates, stack)
             waiting = await self._screen(entries)
             self._plan = Plan(cheap_pairs=self._cheap_pairs(len(waiting)))
             waiting = await self._with_merges_first(waiting)
@@ -96,6 +91,20 @@ class Ranking:
         journal.append(
             Judged(loop=self._loop.path, n=iteration.n, candidate=candidate, key=key, verdict=verdict)
         )
+
+    async def _build_all(self, candidates: Mapping[str, Candidate], stack: AsyncExitStack) -> list[_Entry]:
+        """The builds last as long as `stack`. Checkouts are made side by side, but a task's scripts take turns."""
+        scripts = self._evaluator.workspace.task.scripts
+        turn = asyncio.Lock() if "build.sh" in scripts or "env.sh" in scripts else nullcontext()
+
+        async def built(key: str, candidate: Candidate) -> _Entry:
+            async with turn:
+                borrowed = self._contests.builds.borrow(candidate.commit, self._path)
+                return _Entry(candidate, key, await stack.enter_async_context(borrowed))
+
+        async with _begun([built(key, candidate) for key, candidate in candidates.items()]) as jobs:
+            await asyncio.gather(*jobs, return_exceptions=True)  # so that one failure cuts no checkout short
+            return [job.result() for job in jobs]
 
     def _winner(self) -> Judged | None:
         return verdicts.winner_of(self._iteration.judged.values())

@@ -6,6 +6,10 @@ from contextlib import asynccontextmanager, suppress
 
 from agent_team.errors import EatError
 from agent_team.machine.git.checkout import Checkout
+from agent_team.machine.process.commands import happened
+
+_HEAD_START_SECONDS = 0.06
+"""So that the agent's own start does not have to share the harness with the preparing."""
 
 
 class Slots:
@@ -35,17 +39,20 @@ class Slots:
         The block's end waits for the one under way, so that nothing of this runs beside what follows.
         """
         names = [name for kind in kinds for name in sorted(self._released) if name.startswith(f"{kind}-")]
-        working = asyncio.create_task(self._prepare(commit, names))
+        ended = asyncio.Event()
+        working = asyncio.create_task(self._prepare(commit, names, ended))
         try:
             yield
-            names.clear()
+            ended.set()
             await working
         finally:
             working.cancel()
 
-    async def _prepare(self, commit: str, names: list[str]) -> None:
-        while names:
-            name = names.pop(0)
+    async def _prepare(self, commit: str, names: Sequence[str], ended: asyncio.Event) -> None:
+        await happened(ended, within=_HEAD_START_SECONDS)
+        for name in names:
+            if ended.is_set():
+                return
             if name in self._released and not self._released[name].prepared_at:
                 checkout = self.claim(name)
                 with suppress(EatError, OSError):  # its next reset meets the same fault, and reports it
