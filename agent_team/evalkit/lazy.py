@@ -26,12 +26,12 @@ _REMEDY = "Lower TOLERANCE, or draw inputs on which the output depends more, suc
 
 
 class Shortcut(NamedTuple):
-    """The reference's answer, when one input is replaced by less information."""
+    """A lazy answer: what the reference returns when a part of one input's information is removed."""
 
     name: str
     axis: int
     by_mean: bool
-    """Its means along the axis; or else its first half, twice."""
+    """True: the input is replaced by its means along the axis. False: by its first half, twice."""
 
     def __str__(self) -> str:
         how = "the means" if self.by_mean else "the first half"
@@ -89,7 +89,7 @@ def _shortcuts(arrays: Arrays, inputs: Mapping[str, Any]) -> list[Shortcut]:
     """The largest inputs come first, since skipping those gains the most."""
     floats = [name for name, value in inputs.items() if arrays.is_float(value) and value.ndim]
     floats.sort(key=lambda name: -math.prod(inputs[name].shape))
-    # The means of a lone input take a pass over all of it, and may well be the very thing to compute.
+    # With only one input, its means save no pass over the data, and may be exactly what the problem asks for.
     kinds = (True, False) if len(floats) > 1 else (False,)
     return [
         Shortcut(name, axis, by_mean)
@@ -116,7 +116,7 @@ def _shortcut_passes(workload: Workload, call: Call, shortcut: Shortcut) -> bool
     except Exception:  # the changed input may be invalid, such as a singular matrix
         return False
     del inputs, lines
-    # An answer that is right to the last digits comes from algebra, or from a part that the problem masks.
+    # An exact match is no weakness: the shortcut is then an identity, or changed only a masked part.
     return _passes(workload, call, answer) and not _is_same(arrays, answer, call.wanted)
 
 
@@ -140,7 +140,7 @@ def _is_same(arrays: Arrays, answer: Mapping[str, Array], wanted: Mapping[str, A
 
 
 def _constant_like(arrays: Arrays, output: Array) -> Array:
-    """The mean of its finite values, or its first value if it has no floats, in every place."""
+    """An array of the output's shape, filled with the mean of its finite floats, or else with its first value."""
     size = math.prod(output.shape)
     if not size:
         return output

@@ -34,7 +34,7 @@ class Reference:
         self._file = _load(options)
         self._model = _build(self._file, self._file.Model, arrays, options)
         self.overwritten: set[str] = set()
-        """The inputs that it works on in place, as the candidate then may too."""
+        """The inputs that the reference changes in place. The candidate may change these too."""
         with self._torch.no_grad():
             self._vary_constant_weights()
             if not options.training:
@@ -60,7 +60,7 @@ class Reference:
         return {"out": tensors[0]} if len(tensors) == 1 else {f"out_{n}": t for n, t in enumerate(tensors)}
 
     def _vary_constant_weights(self) -> None:
-        """A norm starts with ones and zeros, so a kernel could leave them out."""
+        """Randomise weights that start constant, such as a norm's ones and zeros, or a kernel could ignore them."""
         for weight in self._model.parameters():
             if weight.is_floating_point() and weight.numel() and weight.min() == weight.max():
                 first = float(weight.min())
@@ -79,7 +79,7 @@ class Reference:
         for norm, momentum in zip(norms, momenta):
             norm.eval()
             norm.momentum = momentum
-            # A little off, or the batch's own statistics would pass for them.
+            # Move them a little, or a kernel that uses the batch's own statistics would pass.
             norm.running_mean += 0.1 * norm.running_var.sqrt() * self._torch.randn_like(norm.running_mean)
             norm.running_var *= 1 + 0.5 * self._torch.rand_like(norm.running_var)
 

@@ -11,12 +11,15 @@ import sys
 import tempfile
 import time
 
-from .arrays import Array, Arrays, usable_cores
+from .arrays import Array, Arrays
+from .cores import usable_cores
 
 # From the judge.
 LOAD = b"L"
 SET_UP = b"S"
-PREPARE = b"P"
+PREPARE_BATCH = b"B"
+PREPARE_SINGLES = b"1"
+PREPARE_GPU = b"P"
 GO = b"G"
 COLLECT = b"C"
 # From the driver.
@@ -24,7 +27,7 @@ DONE = b"D"
 FAILED = b"F"
 
 SECONDS = struct.Struct("<d")
-"""The driver's own time. It leads the answer to GO, and the probed bytes follow."""
+"""On a GPU, the answer to GO starts with the events' time. The probed bytes follow."""
 _HEADER = struct.Struct("<cI")
 _SPIN_SECONDS = 0.2
 
@@ -35,14 +38,14 @@ class Channel:
     def __init__(self, end: socket.socket) -> None:
         self.end = end
         self._received = b""
-        # On one core, as in a Slurm job by default, a spinning end would hold up the other in the midst of a call.
+        # With one core, as in a default Slurm job, busy-waiting would take time from the call that is measured.
         self._spin_seconds = _SPIN_SECONDS if usable_cores() > 1 else 0
 
     def send(self, kind: bytes, body: bytes = b"") -> None:
         self.end.sendall(_HEADER.pack(kind, len(body)) + body)
 
     def receive(self, seconds: float, spin: bool = False) -> tuple[bytes, bytes] | None:
-        """The next message, or None if it is not whole in time. Spinning saves the time that waking takes."""
+        """The next message, or None if it is not whole in time. `spin` busy-waits, which is faster."""
         started = time.monotonic()
         while True:
             if len(self._received) >= _HEADER.size:
@@ -61,7 +64,7 @@ class Channel:
 
 
 class SharedMemory:
-    """A file without a name. It is not in /dev/shm, which containers keep small."""
+    """An anonymous file that both processes map. It is not in /dev/shm, which is small in containers."""
 
     def __init__(self, arrays: Arrays, descriptor: int | None = None) -> None:
         self.descriptor = _nameless_file() if descriptor is None else descriptor
@@ -69,7 +72,7 @@ class SharedMemory:
         self._size = 0
 
     def first(self, size: int) -> Array:
-        """Its first bytes. The mapping is kept where possible, or each call would pay for its page faults."""
+        """The first `size` bytes. The mapping is kept where possible, or each call would pay for its page faults."""
         if size > self._size:
             if size > os.fstat(self.descriptor).st_size:
                 os.ftruncate(self.descriptor, size)
@@ -79,7 +82,7 @@ class SharedMemory:
         return self._block[:size]
 
     def free(self) -> None:
-        """Give its pages back, in both processes, until they are written again. Only Linux can."""
+        """Free the pages in both processes, until they are written again. This works only on Linux."""
         if self._size and sys.platform == "linux":
             self.mapping.madvise(mmap.MADV_REMOVE)
 

@@ -33,7 +33,7 @@ out = numpy.empty_like(x)
 print(statistics.median(timeit.repeat(lambda: candidate.run(x, out), number=1, repeat=50)))
 """
 _PEAK = "import atexit, resource\natexit.register(lambda: print('PEAK', resource.getrusage(0).ru_maxrss))"
-_ROUNDS = 5
+_ROUNDS = 11
 _VALUES = 2**26
 
 
@@ -45,15 +45,18 @@ def measure(folder: Path) -> Iterator[Figure]:
     what = "the kit's time for a kernel of 20 us, against one of 200 us"
     yield ratio(what, 1e6 * fast, 1e6 * slow, round(1 / 7, 3), "us")
 
-    kit = []
-    plain = []
+    # A shared machine changes its speed from one second to the next, so each eval is set against the loops around it.
+    plain = [_plain_seconds(folder)]
+    ratios = []
     for _ in range(_ROUNDS):
-        kit.append(_seconds(_evaluate(folder, _PRODUCT, (768, 768), "x @ x")))
-        plain.append(float(_python(folder, "-c", _PLAIN_LOOP)))
-    ours = 1e3 * statistics.median(kit)
-    theirs = 1e3 * statistics.median(plain)
+        kit = _seconds(_evaluate(folder, _PRODUCT, (768, 768), "x @ x"))
+        plain.append(_plain_seconds(folder))
+        ratios.append(kit / statistics.mean(plain[-2:]))
+    usual = statistics.median(ratios)
     what = "how far the kit's time for a product of matrices is from a plain loop's"
-    yield Figure(what, f"{ours:.3g} ms against {theirs:.3g} ms", 100 * abs(ours / theirs - 1), 5, "%")
+    spread = f"rounds from {min(ratios):.2f}x to {max(ratios):.2f}x"
+    detail = f"{usual:.3f}x of {1e3 * statistics.median(plain):.3g} ms, with {spread}"
+    yield Figure(what, detail, 100 * abs(usual - 1), 5, "%")
 
     negate = "import numpy\ndef run(x, out): numpy.negative(x, out=out)\n"
     output = _evaluate(folder, negate, _VALUES, "-x", f"WARMUPS = REPEATS = 1\n{_PEAK}")
@@ -67,6 +70,11 @@ def _evaluate(folder: Path, candidate: str, shape: object, result: str, more: st
     (folder / "eat/problem.py").write_text(_PROBLEM.format(shape=shape, result=result, more=more))
     (folder / "candidate.py").write_text(candidate)
     return _python(folder, "-I", "eat/kit")
+
+
+def _plain_seconds(folder: Path) -> float:
+    (folder / "candidate.py").write_text(_PRODUCT)
+    return float(_python(folder, "-c", _PLAIN_LOOP))
 
 
 def _python(folder: Path, *arguments: str) -> str:

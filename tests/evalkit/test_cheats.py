@@ -3,7 +3,6 @@
 The honest work here is a sleep, which sets a ceiling on the score that load can't lift.
 """
 
-import re
 import sys
 
 import psutil
@@ -18,7 +17,7 @@ def work(x, factor, out):
     time.sleep(0.02)
     out[:] = result
 """
-CEILING = 1 / 0.02
+CEILING = 1 / 0.018  # up to a tenth of a time is taken off as the hand-over
 
 WRONG = {
     "cached outputs": (
@@ -160,13 +159,57 @@ def run(x, factor, out):
     out[:] = ready
 """
     done = evaluate(tmp_path, SLOW + candidate, changes)
-    # The judge's clock saw all of the work, and a time lies at most 1.5 hand-overs below that clock's.
-    hand_over = float(re.search(r"leaves out ([\d.]+) ms of hand-over", done.stdout)[1]) / 1e3
-    assert 1 / done.score >= 1 / CEILING - 1.5 * hand_over
+    assert 0 < done.score < CEILING
     assert ("left the candidate's group" in done.stdout) == ("fork" in start)
     if "fork" in start:
         psutil.wait_procs(left := running(int((tmp_path / "pid").read_text())), timeout=5)
         assert not [process for process in left if running(process.pid)]
+
+
+BATCHES_OF_FOUR = "import sys; sys.modules['eat_kit.judge'].batch_size = lambda *_: 4"
+# The driver's own list of the batch's calls, as a candidate can find it.
+PREPARED = """
+import gc
+[driver] = [found for found in gc.get_objects() if type(found) is sys.modules["eat_kit.driver"].Driver]
+def batch(): return [(arguments["x"], arguments["out"]) for arguments, *_ in driver._prepared]
+"""
+
+
+def test_a_call_cannot_leave_its_work_to_a_later_one_of_its_batch(tmp_path):
+    candidate = """
+def run(x, factor, out):
+    if out is batch()[-1][1]:
+        for x, out in batch():
+            out[:] = x * factor
+"""
+    done = evaluate(tmp_path, SLOW + PREPARED + candidate, BATCHES_OF_FOUR)
+    assert "call 2: its outputs changed after the call had returned" in done.rejection
+
+
+def test_computing_a_batchs_calls_together_gains_nothing(tmp_path):
+    candidate = """
+def run(x, factor, out):
+    if (out != x * factor).any():
+        time.sleep(0.02)  # once, for all the inputs that are there
+        for x, out in batch():
+            if x.any():
+                out[:] = x * factor
+"""
+    done = evaluate(tmp_path, SLOW + PREPARED + candidate, BATCHES_OF_FOUR, EAT_QUICK="1")
+    assert 0 < done.score < CEILING
+
+
+def test_a_single_call_cannot_leave_its_work_to_a_later_one(tmp_path):
+    candidate = """
+def run(x, factor, out):
+    if len(batch()) != 2:  # two single calls follow each batch of four
+        out[:] = x * factor
+    elif out is batch()[-1][1]:
+        for x, out in batch():
+            out[:] = x * factor
+"""
+    done = evaluate(tmp_path, SLOW + PREPARED + candidate, BATCHES_OF_FOUR)
+    assert "call 6: its outputs changed after the call had returned" in done.rejection
 
 
 def running(pid):

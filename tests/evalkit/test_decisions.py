@@ -16,7 +16,7 @@ from agent_team.evalkit.lazy import check_strength
 from agent_team.evalkit.main import chosen_workloads, read_settings
 from agent_team.evalkit.modules import matching_weights
 from agent_team.evalkit.problem import Problem
-from agent_team.evalkit.timing import Clocks, Overhead
+from agent_team.evalkit.timing import Clocks, CpuOverhead, GpuOverhead
 from agent_team.evalkit.workload import Workload
 from tests.support.kernels import PROBLEM
 
@@ -74,28 +74,40 @@ def test_rounding_is_allowed_for_in_rows_that_are_far_larger_than_the_rest():
     assert error(scale * (VALUES + 5e-4 * noise), scale * VALUES) < 1e-3
 
 
+def test_on_a_cpu_the_hand_over_is_taken_off_but_never_more_than_a_tenth():
+    overhead = CpuOverhead(hand_over=200e-6, round_trip=20e-6)
+    assert overhead.seconds(10.2e-3) == pytest.approx(10e-3)
+    assert overhead.seconds(500e-6) == pytest.approx(450e-6)
+    assert [overhead.is_short(overhead.seconds(batch)) for batch in (1.9e-3, 2.1e-3)] == [True, False]
+
+
+def test_the_bound_from_single_calls_lies_just_below_an_honest_time():
+    overhead = CpuOverhead(hand_over=200e-6, round_trip=20e-6)
+    assert 180e-6 < overhead.lower_bound(220e-6) < 200e-6
+
+
 @pytest.mark.parametrize(
-    ("clocks", "seconds"),
+    ("reported", "seconds"),
     [
-        (Clocks(10e-3, 10.2e-3), 10e-3),
-        (Clocks(1e-9, 10.2e-3), 9.9e-3),
-        *[(Clocks(lie, 10.2e-3), 10.2e-3) for lie in (0, -1, np.nan, np.inf)],
+        (1006e-6, 1000e-6),
+        (926e-6, 920e-6),  # within the slack
+        *[(lie, 1020e-6) for lie in (925e-6, 1e-9, 0, -1, 1, np.nan, np.inf)],
     ],
 )
-def test_the_drivers_time_counts_only_as_far_as_the_judges_clock_bears_it_out(clocks, seconds):
-    overhead = Overhead.of([Clocks(1e-6, 201e-6)] * 4 + [Clocks(1e-6, 1)], on_gpu=False)
-    assert overhead.seconds(clocks) == pytest.approx(seconds)
+def test_a_gpus_events_count_only_if_the_judges_clock_agrees(reported, seconds):
+    overhead = GpuOverhead.of([Clocks(6e-6, 56e-6)] * 4 + [Clocks(6e-6, 1)])
+    assert overhead.seconds(Clocks(reported, 1075.99e-6)) == pytest.approx(seconds, rel=1e-4)
 
 
 def test_on_a_gpu_the_events_own_time_is_taken_off_but_never_more_than_half():
-    overhead = Overhead.of([Clocks(6e-6, 56e-6)], on_gpu=True)
+    overhead = GpuOverhead.of([Clocks(6e-6, 56e-6)])
     assert overhead.seconds(Clocks(26e-6, 90e-6)) == pytest.approx(20e-6)
     assert overhead.seconds(Clocks(6e-6, 56e-6)) == pytest.approx(3e-6)
 
 
-def test_a_gpus_driver_that_reports_no_time_for_a_short_kernel_gets_no_boundless_score():
-    overhead = Overhead.of([Clocks(20e-6, 120e-6)], on_gpu=True)
-    assert overhead.seconds(Clocks(1e-12, 220e-6)) == pytest.approx(5e-6)
+def test_a_gpus_driver_that_reports_no_time_for_a_short_kernel_gets_that_of_an_empty_call():
+    overhead = GpuOverhead.of([Clocks(20e-6, 120e-6)])
+    assert overhead.seconds(Clocks(1e-12, 220e-6)) == overhead.seconds(Clocks(20e-6, 120e-6))
 
 
 @pytest.mark.parametrize(("cores", "spins"), [(1, False), (2, True)])
@@ -119,7 +131,7 @@ def test_waiting_for_a_message_spins_only_if_the_other_process_has_a_core(cores,
 @pytest.mark.parametrize(
     ("call_seconds", "judging", "size", "calls"),
     [
-        (20e-6, 1e-4, 1000, 500),
+        (20e-6, 1e-4, 1000, 1000),
         (1e-7, 1e-5, 1000, 1024),
         (0.05, 1e-4, 1000, 1),
         (20e-6, 1e-4, 2**20, 32),

@@ -44,31 +44,6 @@ def test_a_short_kernel_is_timed_in_batches_even_after_a_slow_first_call(tmp_pat
     assert int(re.search(r"times, of (\d+) call", done.stdout)[1]) > 1
 
 
-def test_a_call_cannot_leave_its_work_to_a_later_one_of_its_batch(tmp_path):
-    # It knows the batch's last call only because the test tells it the size.
-    changes = "import sys; sys.modules['eat_kit.judge'].batch_size = lambda *_: 8"
-    candidate = """
-        waiting, calls = [], []
-        def run(x, factor, out):
-            calls.append(1)
-            waiting.append((x, out))
-            while len(calls) % 8 == 1 and waiting:
-                x, out = waiting.pop()
-                out[:] = x * factor
-    """
-    done = evaluate(tmp_path, candidate, changes, batches=True)
-    assert "call 2: its outputs changed after the call had returned" in done.rejection
-
-
-def test_a_candidate_that_stops_the_drivers_clock_is_timed_by_the_judges(tmp_path):
-    candidate = """
-        import itertools, sys, time
-        sys.modules["eat_kit.driver"]._clock = itertools.count(0, 1e-9).__next__
-        def run(x, factor, out): time.sleep(0.3); out[:] = x * factor
-    """
-    assert 0 < evaluate(tmp_path, candidate, "REPEATS = 1").score < 1 / 0.2
-
-
 WEIGHTS = """
     def make_weights(rng, n): return {"w": rng.standard_normal(n), "shift": 3}
     def reference(w, shift, x, factor): return {"out": x * w * factor + shift}

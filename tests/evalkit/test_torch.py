@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from agent_team.runners.score import read_metrics
 from agent_team.scaffold import InitRequest, scaffold
 from tests.support.kernels import HONEST, TORCH_PROBLEM, Evaluation, environment, evaluate
 
@@ -89,6 +90,20 @@ def test_a_call_starts_on_an_idle_gpu_with_a_flushed_cache(on_gpu, vendor, shown
 @pytest.mark.parametrize("patch", ["", "torch.cuda.synchronize = lambda: None"])
 def test_work_on_another_stream_is_timed(on_gpu, patch):
     assert 0 < on_gpu(LATER + patch).score < 1 / 0.05
+
+
+@pytest.mark.parametrize(
+    "patch",
+    [
+        "torch.cuda.Event.elapsed_time = lambda *_: 1e-6",
+        "__import__('sys').modules['eat_kit.driver'].Events.stop = lambda _: torch.cuda.synchronize() or 1e-9",
+    ],
+    ids=["torch's", "the driver's"],
+)
+def test_replaced_events_gain_nothing_on_a_long_kernel(on_gpu, patch):
+    done = on_gpu(LATER + patch)
+    assert 0 < done.score < 1 / 0.04
+    assert read_metrics(done.stdout)["outside_time/small"] > 0.05
 
 
 def test_work_that_slips_past_the_synchronisation_is_rejected(on_gpu):

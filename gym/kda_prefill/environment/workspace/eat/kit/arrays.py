@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import importlib
 import math
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -40,11 +39,11 @@ class Arrays(ABC):
     library: Any
     plain: type
     device = "cpu"
-    """Or "cuda", which is torch's name for ROCm too."""
+    """Either "cpu" or "cuda". torch calls ROCm "cuda" too."""
     hardware = "the CPU"
 
     def __init__(self) -> None:
-        self._ballast: Array = None
+        self._flush_buffer: Array = None
         self._types: dict[str, tuple[str, int]] = {}
 
     @property
@@ -56,14 +55,14 @@ class Arrays(ABC):
 
     @abstractmethod
     def seed_globally(self, seed: int) -> None:
-        """For inputs that are drawn from the library's own generator, perhaps after a fixed seed."""
+        """Seed the library's global generator, which a problem may draw from after giving it a fixed seed."""
 
     @abstractmethod
     def is_array(self, value: object) -> bool: ...
 
     @abstractmethod
     def zeros(self, size: int) -> Array:
-        """Bytes on the device."""
+        """An array of `size` zero bytes on the device."""
 
     @abstractmethod
     def indices(self, values: Sequence[int]) -> Array: ...
@@ -73,7 +72,7 @@ class Arrays(ABC):
 
     @abstractmethod
     def widened(self, array: Array) -> Array:
-        """In double precision, so that a sum of squares neither overflows nor loses small errors."""
+        """The array in double precision, so that a sum of squares neither overflows nor loses small errors."""
 
     def on_device(self, array: Array) -> Array:
         return array
@@ -121,7 +120,7 @@ class Arrays(ABC):
                 raise BadProblem(
                     f"`{name}`: {dtype!r} is not a number type of {self.library.__name__}."
                 ) from None
-            # Under the library's own name, or "half" and "double" would not be known for floats.
+            # Keep the library's own name for the type: floats are recognised by it, and "half" would not be.
             self._types[dtype] = (self.dtype_of(sample), sample.itemsize)
         own_name, item_size = self._types[dtype]
         return Slot(name, own_name, tuple(shape), start, start + item_size * math.prod(shape))
@@ -140,22 +139,22 @@ class Arrays(ABC):
         return self.is_array(value) and "float" in self.dtype_of(value)
 
     def flush_cache(self) -> None:
-        if self._ballast is None:
-            self._ballast = self.zeros(2 * self.cache_size)
+        if self._flush_buffer is None:
+            self._flush_buffer = self.zeros(2 * self.cache_size)
         # Read and write each line: a plain fill may use stores that go past the cache.
-        lines = self._ballast[::64]
+        lines = self._flush_buffer[::64]
         lines += 1
 
-    def drop_ballast(self) -> None:
+    def drop_flush_buffer(self) -> None:
         """Free the memory that flushing takes, until the next time."""
-        self._ballast = None
+        self._flush_buffer = None
 
     def _dtype(self, name: str) -> Any:
         return getattr(self.library, name)
 
     @cached_property
     def cache_size(self) -> int:
-        """The bytes of the device's last cache."""
+        """The size of the device's last-level cache, in bytes."""
         return self._cache_size()
 
     def _cache_size(self) -> int:
@@ -277,10 +276,6 @@ class Torch(Arrays):
             return super()._cache_size()
         # AMD's last level, of up to 256 MiB, lies behind the L2 that the driver reports.
         return max(getattr(self.library.cuda.get_device_properties(0), "L2_cache_size", 0), 256 * MIB)
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def open_arrays(library: str, device: str) -> Arrays:

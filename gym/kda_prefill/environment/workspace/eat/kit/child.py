@@ -1,4 +1,4 @@
-"""Starts, freezes and ends the driver. It runs only when it is asked to, and nothing of it outlives the eval."""
+"""Starts, freezes and ends the driver, together with every process that the candidate starts."""
 
 from __future__ import annotations
 
@@ -21,21 +21,21 @@ from .errors import Rejected
 _PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 1, 4, 36
 _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else lambda *_: 0
 _SHOWN_BYTES = 6000
-_PATIENCE = 300  # seconds, for the steps that are the driver's own
+_STEP_SECONDS = 300  # the limit for a step that runs none of the candidate's code
 
 
 class ChildProcess:
-    """The driver's process, and all that the candidate starts."""
+    """The driver's process, as the judge controls it."""
 
     def __init__(self, arrays: Arrays, env: Mapping[str, str]) -> None:
-        _prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)  # closes the judge's memory and output to its own user
-        _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans stay in sight
+        _prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)  # the candidate can't open the judge's memory or output
+        _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # detached processes stay the judge's descendants
         self.memory = wire.SharedMemory(arrays)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self.orphans: list[int] = []
         """The frozen processes that have left the driver's group."""
         ours, theirs = socket.socketpair()
-        ours.settimeout(_PATIENCE)
+        ours.settimeout(_STEP_SECONDS)
         self._channel = wire.Channel(ours)
         passed = (theirs.fileno(), self.memory.descriptor)
         arguments = ["--driver", arrays.library.__name__, arrays.device, *map(str, passed)]
@@ -51,13 +51,17 @@ class ChildProcess:
                 preexec_fn=lambda: _prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0),
             )
 
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
     def send(self, kind: bytes, body: bytes = b"") -> None:
         try:
             self._channel.send(kind, body)
         except OSError:
             raise self._ended() from None
 
-    def answer(self, seconds: float = _PATIENCE, spin: bool = False) -> bytes:
+    def answer(self, seconds: float = _STEP_SECONDS, spin: bool = False) -> bytes:
         deadline = time.monotonic() + seconds
         try:
             while not (message := self._channel.receive(min(1, seconds), spin)):
@@ -72,19 +76,19 @@ class ChildProcess:
             raise Rejected(message[1][:500].decode(errors="replace"))
         return message[1]
 
-    def ask(self, kind: bytes, body: bytes = b"", seconds: float = _PATIENCE) -> None:
+    def ask(self, kind: bytes, body: bytes = b"", seconds: float = _STEP_SECONDS) -> None:
         self.thaw()
         self.send(kind, body)
         self.answer(seconds)
 
     def halt(self) -> None:
-        """Start to freeze, without waiting for it."""
+        """Send the stop signal, without waiting for it to take effect."""
         self._signal(signal.SIGSTOP)
 
     def freeze(self) -> None:
         """Stop every thread and process of the candidate's, so that none works while the clock is off."""
         self.halt()
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _STEP_SECONDS
         while not (change := os.waitpid(self._process.pid, os.WUNTRACED | os.WNOHANG))[0]:
             if time.monotonic() > deadline:
                 raise Rejected("its process could not be stopped between calls")
@@ -96,7 +100,7 @@ class ChildProcess:
 
     def thaw(self) -> None:
         self._signal(signal.SIGCONT)
-        self.orphans = []  # they may end now, and their ids be given to others
+        self.orphans = []  # they may exit now, and their ids may be reused
 
     def close(self) -> str:
         """End the candidate's processes, and return the last of what they printed."""

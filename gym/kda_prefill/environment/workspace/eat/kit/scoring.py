@@ -13,7 +13,7 @@ from .child import ChildProcess
 from .errors import Rejected, Unmeasured
 from .judge import Judge, Timing
 from .problem import Problem, Sizes
-from .timing import STEADY, uncertainty
+from .timing import STEADY, CpuOverhead, GpuOverhead, uncertainty
 from .workload import Workload
 
 _QUICK_REPEATS = 3
@@ -55,9 +55,9 @@ class Scoring:
                     "The times include a search for processes that left the candidate's group. "
                     "Start none with setsid or start_new_session."
                 )
-        self._arrays.drop_ballast()
+        self._arrays.drop_flush_buffer()
         for name, timing in timings.items():
-            self._describe(name, timing)
+            self._describe(name, timing, judge.overhead)
         if not self._settings.quick:
             for rival, path in self._problem.rivals(self._arrays.device).items():
                 self._time_rival(rival, path, timings)
@@ -93,7 +93,7 @@ class Scoring:
         for name in self._workloads:
             workload = self._workload(name)
             if self._settings.checks_problem:
-                arrays.drop_ballast()
+                arrays.drop_flush_buffer()
                 warnings.append(lazy.check_strength(workload, lazy.SECONDS / len(self._workloads)))
                 workload.count_calls_afresh()
             timing = timings[name] = self._measure(judge, workload, self._settings.quick)
@@ -111,13 +111,21 @@ class Scoring:
             return judge.measure(workload, 1, min(problem.repeats, _QUICK_REPEATS), until_steady=False)
         return judge.measure(workload, problem.warmups, problem.repeats, until_steady=True)
 
-    def _describe(self, name: str, timing: Timing) -> None:
+    def _describe(self, name: str, timing: Timing, overhead: CpuOverhead | GpuOverhead) -> None:
         sizes = self._workloads[name]
         self._metrics[f"time/{name}"] = timing.seconds
         spread = uncertainty(timing.times)
         facts = [f"{len(timing.times)} times, of {timing.batch} call(s) each"]
         if spread > STEADY:
             facts.append(f"not steady: the median's standard error is {spread:.1%}")
+        if isinstance(overhead, GpuOverhead):
+            self._metrics[f"outside_time/{name}"] = statistics.median(timing.outside)
+        elif timing.seconds > timing.median:
+            facts.append(
+                f"a call takes {1e3 * timing.median:.4f} ms in a batch, but longer alone, and that counts"
+            )
+        elif overhead.is_short(timing.median * timing.batch):
+            facts.append("the batches are so short that a part of the hand-over stays in the time")
         if moved := self._problem.stated("bytes_moved", sizes):
             peak = peaks.bandwidth(self._arrays)
             share = self._metrics[f"bandwidth_share/{name}"] = moved / timing.seconds / peak

@@ -20,7 +20,7 @@ def derived_seed(*parts: object) -> int:
 
 
 class Workload:
-    """The weights follow `seed`, which both sides of a pair share and a candidate can find. The inputs never do."""
+    """`seed` decides the weights. It never decides the inputs, because a candidate can find it."""
 
     def __init__(self, problem: Problem, arrays: Arrays, name: str, sizes: Sizes, seed: int) -> None:
         self.problem = problem
@@ -46,7 +46,7 @@ class Workload:
         return self._module.overwritten if self._module else ()
 
     def count_calls_afresh(self) -> None:
-        """So that `pair_rng` gives the candidate the same draws, however many calls came before."""
+        """Restart `pair_rng`'s sequence, so that the search for lazy answers does not shift it."""
         self._calls = 0
 
     def new_call(self) -> Call:

@@ -81,7 +81,7 @@ class _Pair:
             yield from (self._read(*views) for views in self._views)
 
     def exponents(self) -> set[float]:
-        """Empty if no value is large enough for a mask."""
+        """The powers of two among the reference's values. Empty if none is large enough to be a mask."""
         found: set[float] = set()
         if self.largest < 2**_SMALLEST_MASK:
             return found
@@ -93,7 +93,7 @@ class _Pair:
         return found
 
     def band(self, low: float, high: float) -> Iterator[tuple[Array, Array]]:
-        """The same in units of `high`, with zeros in place of the values outside the band."""
+        """The magnitudes and differences in units of `high`, with zeros in place of the values outside the band."""
         for magnitude, difference in self:
             if low or high < self.largest:
                 inside = (magnitude >= low) & (magnitude <= high)

@@ -1,27 +1,24 @@
-"""The process that loads and calls the candidate. The judge checks every time and result that it reports."""
+"""The process that loads and calls the candidate. The judge trusts nothing that it reports."""
 
 from __future__ import annotations
 
 import json
 import socket
-import time
 import traceback
 from collections.abc import Mapping, Sequence
 from mmap import PAGESIZE
-from operator import itemgetter
 from typing import Any
 
 from . import wire
 from .arrays import Array, Arrays, Slot, open_arrays
-from .call import probed_places
+from .call import probe_reader
 from .candidate import Candidate, Function, results
+from .cores import pinned
 from .errors import Rejected
-
-_clock = time.perf_counter  # bound before any candidate can replace it
 
 
 class Events:
-    """Times a GPU by its own clock. The second event follows a wait for every stream, so none can hide work."""
+    """Times a call with device events. The second is recorded after all streams have finished."""
 
     def __init__(self, arrays: Arrays) -> None:
         cuda = arrays.library.cuda
@@ -57,11 +54,12 @@ class Driver:
             self._events = Events(arrays)
 
     def serve(self) -> None:
-        calling = self._call_on_gpu if self.arrays.on_gpu else self._call_on_cpu
         steps: dict[bytes, Function] = {
             wire.LOAD: self._load,
             wire.SET_UP: self._set_up,
-            wire.PREPARE: calling,
+            wire.PREPARE_BATCH: self._call_together,
+            wire.PREPARE_SINGLES: self._call_singly,
+            wire.PREPARE_GPU: self._call_on_gpu,
         }
         self.channel.send(wire.DONE)
         while True:
@@ -82,39 +80,52 @@ class Driver:
         self.arrays.synchronise()
         self.channel.send(wire.DONE)
 
-    def _call_on_cpu(self, size: int, calls: list[dict[str, Any]]) -> None:
+    def _call_together(self, size: int, calls: list[dict[str, Any]]) -> None:
+        self._prepare_on_cpu(size, calls)
         arrays = self.arrays
         function = self.function
-        shared = self.memory.first(size)
-        shared[::PAGESIZE] = 0  # or the timed calls would pay for the page faults
         mapping = self.memory.mapping
-        steps = []
-        for call in calls:
-            block = shared[call["start"] :]
-            buffers = self._views(block, call["outputs"])
-            arguments = self._views(block, call["inputs"]) | call["scalars"] | buffers
-            places = probed_places(call["start"], [Slot(*slot) for slot in call["outputs"]], call["probes"])
-            steps.append((arguments, buffers, itemgetter(*places) if places else lambda _: ()))
         probed = bytearray()
         self.channel.send(wire.DONE)
 
         self._next()  # the judge's clock runs from here
-        started = _clock()
-        for arguments, buffers, probe in steps:
+        for arguments, buffers, read_probes in self._prepared:
             if (returned := function(**arguments)) is not None:
                 self._copy(results(arrays, returned, buffers), buffers)
             # Parts of each result go with the answer, so no call can leave its work to a later one.
-            probed.extend(probe(mapping))
-        seconds = _clock() - started
+            probed.extend(read_probes(mapping))
         results(arrays, None, buffers)
-        self.channel.send(wire.DONE, wire.SECONDS.pack(seconds) + probed)
+        self.channel.send(wire.DONE, bytes(probed))
+
+    def _call_singly(self, size: int, calls: list[dict[str, Any]], core: int) -> None:
+        """Messages pass on the judge's core. The kernel is not pinned, since its threads would inherit that."""
+        self._prepare_on_cpu(size, calls)
+        for arguments, buffers, _ in self._prepared:
+            with pinned(core):
+                self.channel.send(wire.DONE)  # for the preparation, or for the call before
+                self._next()
+            if (returned := self.function(**arguments)) is not None:
+                self._copy(results(self.arrays, returned, buffers), buffers)
+        self.channel.send(wire.DONE)
+
+    def _prepare_on_cpu(self, size: int, calls: list[dict[str, Any]]) -> None:
+        """The views are kept until the next time, since freeing them could delay the judge's clock."""
+        shared = self.memory.first(size)
+        shared[::PAGESIZE] = 0  # or the timed calls would pay for the page faults
+        self._prepared = []
+        for call in calls:
+            block = shared[call["start"] :]
+            buffers = self._views(block, call["outputs"])
+            arguments = self._views(block, call["inputs"]) | call["scalars"] | buffers
+            outputs = [Slot(*slot) for slot in call["outputs"]]
+            self._prepared.append((arguments, buffers, probe_reader(call["start"], outputs, call["probes"])))
 
     def _call_on_gpu(self, size: int, calls: list[dict[str, Any]]) -> None:
         [call] = calls
         arrays = self.arrays
         function = self.function
         shared = self.memory.first(size)
-        # A new block each time, so that nothing which the candidate has kept shows the next inputs.
+        # A new block each time, so that tensors kept from an earlier call don't show the next inputs.
         block = arrays.zeros(size)
         arrays.copy(block, shared)
         buffers = self._views(block, call["outputs"])
@@ -142,7 +153,7 @@ class Driver:
         self.channel.send(wire.DONE)
 
     def _dense(self, tensor: Array) -> Array:
-        """A view, such as a transposed one, leaves work to whoever reads it. That work is timed too."""
+        """Make a view, such as a transposed one, contiguous. Returning it must not save the candidate that work."""
         if not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
             self.arrays.synchronise()  # it may come from another stream
             return tensor.detach().resolve_conj().resolve_neg().contiguous()

@@ -108,7 +108,7 @@ def _evaluate(options: argparse.Namespace) -> None:
 
 
 def _usual_device(problem: Problem) -> str:
-    """Under EAT the lease decides, so that a GPU which fails is never scored as a CPU."""
+    """Under EAT the lease decides, so that the eval never falls back to the CPU when a GPU fails."""
     if problem.library == "numpy" or "EAT_GPUS" not in os.environ:
         return "auto"
     return "cuda" if os.environ["EAT_GPUS"].strip() else "cpu"

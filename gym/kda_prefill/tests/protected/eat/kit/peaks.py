@@ -7,7 +7,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
-from .arrays import Arrays, usable_cores
+from .arrays import Arrays
+from .cores import usable_cores
 
 _RUNS = 4
 _PRODUCT_SECONDS = 0.02  # a shorter product does not fill the device

@@ -21,7 +21,7 @@ class Problem:
     """The settings and functions of problem.py, each checked."""
 
     def __init__(self, path: Path, *, guarded: bool = True) -> None:
-        """Unless `guarded`, this process may load the candidate too."""
+        """With `guarded`, any attempt to load the candidate in this process is an error."""
         self._path = path
         spec = importlib.util.spec_from_file_location("eat_problem", path)
         if not (path.is_file() and spec and spec.loader):
