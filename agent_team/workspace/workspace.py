@@ -49,6 +49,10 @@ _COMPILER_CACHES = {
     "NUMBA_CACHE_DIR": "numba",
     "CCACHE_DIR": "ccache",
 }
+# On a node, EAT's environment may use the libraries of the Python that it was made from.
+_BORROWED_LIBRARIES = [
+    Path(folder) for folder in sys.path if folder.endswith("-packages") and not folder.startswith(sys.prefix)
+]
 _IN_TMP = re.compile(r"(?<![\w./-])(?:/var)?/tmp/[^\s\"':;=$*()<>|&]+")
 
 
@@ -234,6 +238,7 @@ class Workspace:
         shown = [
             Path(sys.prefix),
             Path(sys.base_prefix),
+            *_BORROWED_LIBRARIES,
             *link_chain(Path(sys.executable)),
             PACKAGE,
             self._bin,
