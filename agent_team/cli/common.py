@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -21,6 +22,10 @@ if TYPE_CHECKING:
     from agent_team.run.preflight import Preflight
 
 Gpus = Annotated[str | None, typer.Option(metavar="LIST", help="The GPUs to use, such as 0,1 or 0-3.")]
+Hosts = Annotated[
+    list[str] | None,
+    typer.Option("--host", metavar="NAME", help="Run the evals on this SSH host. Repeat it for several."),
+]
 
 
 def say(text: str, *, error: bool = False) -> None:
@@ -66,13 +71,18 @@ def record_of(repo: "Repo") -> Path:
 
 
 def preflight_for(
-    repo: "Repo", commit: str, recorded: "Settings | None", gpus: str | None = None
+    repo: "Repo",
+    commit: str,
+    recorded: "Settings | None",
+    gpus: str | None = None,
+    hosts: Sequence[str] | None = None,
 ) -> "Preflight":
     """The preflight of a command that measures, for the run that `--run` names."""
     from agent_team.run.preflight import run_preflight
-    from agent_team.run.request import LaunchRequest
+    from agent_team.run.request import LaunchRequest, read_hosts
 
-    return run_preflight(repo, commit, recorded, LaunchRequest(name=run_name(), gpus=gpus))
+    request = LaunchRequest(name=run_name(), gpus=gpus, hosts=read_hosts(hosts or None))
+    return run_preflight(repo, commit, recorded, request)
 
 
 def require_run(repo: "Repo", *, measured: bool = False) -> "History":

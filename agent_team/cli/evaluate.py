@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from agent_team.cli.common import Gpus, agent_socket, find_repo, record_of, say
-from agent_team.cli.measure import asking, preflight_working_tree, say_waiting, warn
+from agent_team.cli.common import Gpus, Hosts, agent_socket, find_repo, record_of, say
+from agent_team.cli.measure import asking, preflight_working_tree, refuse_agents_hosts, say_waiting, warn
 from agent_team.cli.room import go_to_room
 from agent_team.errors import EatError, UsageError
 from agent_team.machine.gpu.devices import LEASED
@@ -41,12 +41,14 @@ def evaluate(
         str | None, typer.Option(metavar="GLOBS", help="Only these cases (EAT_CASES), such as 'small,big*'.")
     ] = None,
     gpus: Gpus = None,
+    host: Hosts = None,
 ) -> None:
     """Score your files or a commit in a clean checkout, or compare two. Nothing is promoted."""
     if os.environ.get(LEASED):
         raise UsageError("`eat eval` takes its own lease, so run it without `eat gpu`.")
     if pairs is not None and not against:
         raise UsageError("--pairs needs something to compare with, as in `--against best`.")
+    refuse_agents_hosts(host)
     request = {
         "ask": "eval",
         "commit_name": revision,
@@ -60,7 +62,7 @@ def evaluate(
         with asking(socket, request) as answer:
             _show(answer)
     else:
-        _show(_evaluate_here(request | {"commit": revision, "against": against}, gpus))
+        _show(_evaluate_here(request | {"commit": revision, "against": against}, gpus, host))
 
 
 def _in_own_clone(name: str | None) -> str | None:
@@ -76,7 +78,7 @@ def _in_own_clone(name: str | None) -> str | None:
     raise UsageError(f"{name!r} is not a commit in your worktree. Give best, start, a branch or a hash.")
 
 
-def _evaluate_here(message: dict[str, Any], gpus: str | None) -> dict[str, Any]:
+def _evaluate_here(message: dict[str, Any], gpus: str | None, hosts: list[str] | None) -> dict[str, Any]:
     import asyncio
 
     from agent_team.journal.journal import read_history
@@ -87,7 +89,7 @@ def _evaluate_here(message: dict[str, Any], gpus: str | None) -> dict[str, Any]:
     repo = find_repo()
     if request.commit or request.against:  # it may be the agents' code
         go_to_room(repo, read_history(record_of(repo)))
-    preflight, history = preflight_working_tree(repo, gpus, only_task=False)
+    preflight, history = preflight_working_tree(repo, gpus, hosts, only_task=False)
     return asyncio.run(evaluate_offline(preflight, history, request, say_waiting, warn)).as_message()
 
 

@@ -9,8 +9,16 @@ from typing import IO, TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from agent_team.cli.common import Gpus, agent_socket, find_repo, say
-from agent_team.cli.measure import asking, echo, find_task, preflight_working_tree, say_waiting, warn
+from agent_team.cli.common import Gpus, Hosts, agent_socket, find_repo, say
+from agent_team.cli.measure import (
+    asking,
+    echo,
+    find_task,
+    preflight_working_tree,
+    refuse_agents_hosts,
+    say_waiting,
+    warn,
+)
 from agent_team.errors import EatError, UsageError
 from agent_team.machine.gpu.devices import LEASED, chosen_gpus, list_gpus, showing_only, with_gpu_variables
 from agent_team.units import some
@@ -23,27 +31,29 @@ def gpu(
     command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]")] = None,
     count: Annotated[int, typer.Option(min=1, metavar="N", help="How many GPUs the command needs.")] = 1,
     gpus: Gpus = None,
+    host: Hosts = None,
     local: Annotated[
         bool, typer.Option("--local", help="Use this machine, though the task's evals run elsewhere.")
     ] = False,
 ) -> None:
     """Run a command alone on a GPU, or in the CPU slot if there is none. With no command, list the GPUs."""
+    hosts = tuple(host or ())
     if command:
-        raise typer.Exit(run_command(command, count, gpus, local))
-    if preflight := _remote_task(local):
+        raise typer.Exit(run_command(command, count, gpus, local, hosts))
+    if preflight := _remote_task(local, hosts):
         raise typer.Exit(_on_remote(preflight, None, count, gpus))
     here = "\n".join(f"{g.label}  {g.name}  {g.uuid}" for g in list_gpus(os.environ))
     say(_agents_nodes() or here or "No GPU is visible.")
 
 
-def runs_elsewhere(local: bool) -> bool:
+def runs_elsewhere(local: bool, hosts: tuple[str, ...]) -> bool:
     """Whether `run_command` would send its command to another machine."""
-    return not os.environ.get(LEASED) and bool(_remote_task(local) or _agents_nodes())
+    return not os.environ.get(LEASED) and bool(_remote_task(local, hosts) or _agents_nodes())
 
 
-def run_command(command: list[str], count: int, gpus: str | None, local: bool) -> int:
+def run_command(command: list[str], count: int, gpus: str | None, local: bool, hosts: tuple[str, ...]) -> int:
     """Run it under a lease, wherever the task is measured. Returns its exit code."""
-    if preflight := _remote_task(local):
+    if preflight := _remote_task(local, hosts):
         return _on_remote(preflight, command, count, gpus)
     if os.environ.get(LEASED):
         return _run(command, dict(os.environ))
@@ -55,11 +65,16 @@ def run_command(command: list[str], count: int, gpus: str | None, local: bool) -
     return _run_leased(command, count, gpus)
 
 
-def _remote_task(local: bool) -> "Preflight | None":
+def _remote_task(local: bool, hosts: tuple[str, ...]) -> "Preflight | None":
+    refuse_agents_hosts(hosts)
+    if hosts and local:
+        raise UsageError("--host and --local name different machines. Leave one out.")
+    if hosts and os.environ.get(LEASED):
+        raise UsageError("This command is inside `eat gpu`, and runs on its lease. Leave out --host.")
     socket = agent_socket()
     if local and socket:
         raise UsageError("The run decides where an agent's `eat gpu` goes. Leave out --local.")
-    return None if local or socket or os.environ.get(LEASED) else _task_with_remote_runner()
+    return None if local or socket or os.environ.get(LEASED) else _task_with_remote_runner(hosts)
 
 
 def _agents_nodes() -> str | None:
@@ -72,7 +87,7 @@ def _agents_nodes() -> str | None:
 
 
 @cache
-def _task_with_remote_runner() -> "Preflight | None":
+def _task_with_remote_runner(hosts: tuple[str, ...]) -> "Preflight | None":
     """The task around here, if it is measured on other machines. `eat gpu` also works with no task, or a faulty one."""
     from agent_team.machine.files import read_text
     from agent_team.task.config import parse_config
@@ -83,12 +98,15 @@ def _task_with_remote_runner() -> "Preflight | None":
         repo = find_repo()
         folder, history = find_task(repo)
     except EatError:
+        if any(hosts):
+            raise
         return None
     texts = {name: read_text(repo.root / name) for name in config_paths(folder)}
     runners = {parse_config(text, name).runner for name, text in texts.items() if "runner" in text}
-    if runners <= {DEFAULT_RUNNER} and not (history.launches and history.launch.settings.hosts):
+    recorded_hosts = history.launch.settings.hosts if history.launches else ()
+    if runners <= {DEFAULT_RUNNER} and not (hosts or recorded_hosts):
         return None
-    preflight, _ = preflight_working_tree(repo, None, only_task=False)
+    preflight, _ = preflight_working_tree(repo, None, hosts, only_task=False)
     return preflight if preflight.runner.remote else None
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agent_team.cli.common import Gpus, find_repo, record_of, require_run, say, suggest
+from agent_team.cli.common import Gpus, Hosts, find_repo, record_of, require_run, say, suggest
 from agent_team.cli.display import folded, progress_display
 from agent_team.cli.room import go_to_room
 from agent_team.cli.run_option import run_name
@@ -51,10 +51,6 @@ Effort = Annotated[
     typer.Option(
         metavar="LEVEL", help="How hard the agents think, unless a role says otherwise: low to max."
     ),
-]
-Hosts = Annotated[
-    list[str] | None,
-    typer.Option("--host", metavar="NAME", help="Run the evals on this SSH host. Repeat it for several."),
 ]
 
 

@@ -7,13 +7,19 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from agent_team.cli.common import preflight_for, record_of, say
+from agent_team.cli.common import agent_socket, preflight_for, record_of, say
+from agent_team.errors import UsageError
 from agent_team.units import some
 
 if TYPE_CHECKING:
     from agent_team.journal.history import History
     from agent_team.machine.git.repo import Repo
     from agent_team.run.preflight import Preflight
+
+
+def refuse_agents_hosts(hosts: Sequence[str] | None) -> None:
+    if hosts and agent_socket():
+        raise UsageError("The run decides where an agent's commands are measured. Leave out --host.")
 
 
 def echo(stream: int, data: bytes) -> None:
@@ -57,10 +63,11 @@ def find_task(repo: "Repo") -> tuple[str, "History"]:
 
 
 def preflight_working_tree(
-    repo: "Repo", gpus: str | None, *, only_task: bool
+    repo: "Repo", gpus: str | None, hosts: Sequence[str] | None, *, only_task: bool
 ) -> tuple["Preflight", "History"]:
     from agent_team.run.offline import working_commit
 
     folder, history = find_task(repo)
     recorded = history.launch.settings if history.launches else None
-    return preflight_for(repo, working_commit(repo, folder, only_task=only_task), recorded, gpus), history
+    commit = working_commit(repo, folder, only_task=only_task)
+    return preflight_for(repo, commit, recorded, gpus, hosts), history

@@ -11,8 +11,8 @@ from typing import Annotated
 import typer
 
 from agent_team.cli import gpu
-from agent_team.cli.common import Gpus, agent_socket, find_repo, record_of, say
-from agent_team.cli.measure import asking, preflight_working_tree, say_waiting, warn
+from agent_team.cli.common import Gpus, Hosts, agent_socket, find_repo, record_of, say
+from agent_team.cli.measure import asking, preflight_working_tree, refuse_agents_hosts, say_waiting, warn
 from agent_team.errors import EatError, UsageError
 from agent_team.home import EAT
 from agent_team.machine.gpu.devices import LEASED
@@ -22,6 +22,7 @@ def profile(
     command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]")] = None,
     count: Annotated[int, typer.Option(min=1, metavar="N", help="How many GPUs COMMAND needs.")] = 1,
     gpus: Gpus = None,
+    host: Hosts = None,
     local: Annotated[
         bool, typer.Option("--local", help="Run COMMAND on this machine, though the task has remote ones.")
     ] = False,
@@ -34,13 +35,14 @@ def profile(
     """Show where the time goes, in Python, native code and GPU kernels. With no command, profile the task."""
     if into or trial:
         raise typer.Exit(_record_here(command or [], into, script, limit))
+    refuse_agents_hosts(host)
     folder: Path | None
     if command:
-        code, folder = _profile_command(command, count, gpus, local)
+        code, folder = _profile_command(command, count, gpus, local, tuple(host or ()))
     elif local or count > 1:
         raise UsageError("--local and --count need a command: `eat profile --local -- COMMAND`.")
     else:
-        code, folder = _profile_task(gpus)
+        code, folder = _profile_task(gpus, host)
     if folder and folder.exists():
         say(f"The raw profile is in {folder}.")
     raise typer.Exit(code)
@@ -70,7 +72,7 @@ def _nearest_checkout() -> Path:
     return next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
 
 
-def _profile_task(gpus: str | None) -> tuple[int, Path | None]:
+def _profile_task(gpus: str | None, hosts: list[str] | None) -> tuple[int, Path | None]:
     if os.environ.get(LEASED):
         raise UsageError("`eat profile` takes its own lease, so run it without `eat gpu`, or name a command.")
     if socket := agent_socket():
@@ -81,23 +83,25 @@ def _profile_task(gpus: str | None) -> tuple[int, Path | None]:
 
     from agent_team.run.profile import profile_task
 
-    preflight, _ = preflight_working_tree(find_repo(), gpus, only_task=False)
+    preflight, _ = preflight_working_tree(find_repo(), gpus, hosts, only_task=False)
     folder = _new_folder()
     code, summary = asyncio.run(profile_task(preflight, folder, say_waiting, warn))
     say(summary)
     return code, folder
 
 
-def _profile_command(command: list[str], count: int, gpus: str | None, local: bool) -> tuple[int, Path]:
+def _profile_command(
+    command: list[str], count: int, gpus: str | None, local: bool, hosts: tuple[str, ...]
+) -> tuple[int, Path]:
     folder = _new_folder()
-    if not gpu.runs_elsewhere(local):
+    if not gpu.runs_elsewhere(local, hosts):
         argv = [*EAT, "profile", "--into", str(folder), "--", *command]
-        return gpu.run_command(argv, count, gpus, local), folder
+        return gpu.run_command(argv, count, gpus, local, hosts), folder
     # Only files of the working folder come back from another machine.
     arrived = Path(f".{folder.name}")
     try:
         argv = ["eat", "profile", "--into", str(arrived), "--", *command]
-        return gpu.run_command(argv, count, gpus, local), folder
+        return gpu.run_command(argv, count, gpus, local, hosts), folder
     finally:
         if arrived.exists():
             shutil.move(arrived, folder)

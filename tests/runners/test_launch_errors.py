@@ -163,3 +163,18 @@ def test_the_host_flag_does_not_send_evals_to_a_login_host_when_the_runner_is_fo
     repo = Repo.find(project.create(slurm={"partition": "gpu"}).root)
     with pytest.raises(EatError, match="Add `runner: slurm`"):
         run_preflight(repo, repo.head(), None, LaunchRequest(hosts=("login",)), project.env)
+
+
+@pytest.mark.parametrize(
+    ("words", "variables", "message"),
+    [
+        (("doctor", "--host=-oProxyCommand=x"), {}, "--host takes a name from your SSH config"),
+        (("gpu", "--host=box", "--local", "--", "true"), {}, "--host and --local name different machines"),
+        (("eval", "--host=box"), {"EAT_SOCKET": "agent.sock"}, "Leave out --host"),
+    ],
+    ids=["no name", "with --local", "in an agent"],
+)
+def test_a_host_that_cannot_be_used_is_refused(project, words, variables, message):
+    project.create()
+    project.env |= variables
+    assert message in project.eat(*words, code=2)

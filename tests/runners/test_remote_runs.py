@@ -306,3 +306,13 @@ def test_eat_profile_runs_on_the_node_and_brings_the_raw_profile_back(remote):
     assert "src/work.py:3" in said
     assert list(remote.folder.glob("profile_*/python.folded"))
     assert not remote.git("status", "--porcelain")
+
+
+@pytest.mark.heavy
+def test_the_commands_that_measure_take_a_host_without_a_run(remote):
+    remote.create({"eat/eval.sh": f'echo "on ${{NODE:-this machine}}"\n{SUM_EVAL}'}, calibration_runs=2)
+    assert "beta (2 x NVIDIA H100" in remote.eat("doctor", "--host=beta", code=None)
+    assert "on alpha" in remote.eat("eval", "--host=alpha")
+    assert "It ran on node beta" in remote.eat("gpu", "--host=beta", "--", "true")
+    assert "It ran on node alpha" in remote.eat("profile", "--host=alpha", "--", "true")
+    assert "on this machine" in remote.eat("eval"), "only a run records its hosts"
