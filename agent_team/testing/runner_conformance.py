@@ -190,7 +190,8 @@ class RunnerConformance:
         ledger = bed.evaluator.journal.history.ledger
         before = ledger.spent()
         files = {"src/call.py": _MODEL_CALL, "src/body": body}
-        result = bed.measure(files, eval=f"{shlex.quote(sys.executable)} src/call.py < src/body")
+        python = Path(sys.executable).resolve()  # a node's sandbox may hide our virtual environment
+        result = bed.measure(files, eval=f"{shlex.quote(str(python))} src/call.py < src/body")
         assert "A scripted reply." in result.output
         assert ledger.spent() > before
 

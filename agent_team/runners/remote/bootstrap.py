@@ -53,7 +53,7 @@ def _numbers(version: str) -> list[int]:
 
 
 def _borrow(requirements: Sequence[str], target: Path) -> list[str]:
-    """Each of these three returns the folders that then hold the libraries."""
+    """Use this Python's own libraries. Like `_copy` and `_download`, it returns the folders that hold them."""
     for requirement in requirements:
         name, _, oldest = requirement.partition(">=")
         try:
@@ -111,7 +111,9 @@ def _install(folder: Path, requirements: Sequence[str]) -> None:
 def _environment(release: str, requirements: Sequence[str]) -> Path:
     shared_state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
     state = Path(os.environ.get("EAT_STATE_DIR") or shared_state / "eat").expanduser()
-    releases = (state / "releases").resolve()  # a sandbox would not show the links on the way
+    releases = (
+        state / "releases"
+    ).resolve()  # resolved, since a sandbox does not show symbolic links above it
     python = zlib.crc32(os.fsencode(f"{sys.executable} {sys.version} {platform_tag()} {platform.libc_ver()}"))
     folder = releases / f"{release}-{python:08x}"
     if not folder.exists():

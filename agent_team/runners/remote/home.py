@@ -1,4 +1,4 @@
-"""A node's stand-in for the user's repository: its commits, and what the task's set-up made in it."""
+"""A node's copy of the user's repository: its commits, and what the task's set-up made in it."""
 
 import asyncio
 import fcntl
@@ -11,19 +11,18 @@ from pathlib import Path
 from typing import IO
 
 from agent_team.errors import EatError
-from agent_team.machine.archive import unpack
 from agent_team.machine.files import clean_bytes, read_utf8, remove, write_whole
 from agent_team.machine.git.repo import GitError, Repo, run_git
 from agent_team.machine.process.commands import Command, Processes
 from agent_team.runners.remote.lfs import LfsStore
+from agent_team.runners.remote.streams import receive_folder, writing_to
 from agent_team.runners.remote.supply import SETUP, Briefing, Supply, stream_git
-from agent_team.runners.remote.wire import writing_to
 from agent_team.task.setup import KEPT
 from agent_team.task.task import Task
 from agent_team.units import clip
 
 _SETUP_SECONDS = 6 * 3600
-_SMALL_PACK = 2**18  # is unpacked, as thousands of packs would slow git down
+_SMALL_PACK = 2**18  # a smaller pack is unpacked, since thousands of packs would slow git down
 _MAX_KNOWN = 50
 _RECEIVED = "refs/eat"
 
@@ -42,7 +41,7 @@ class Home:
 
     @asynccontextmanager
     async def alone(self) -> AsyncIterator[None]:
-        """So that the set-up runs once, however many commands reach the node together."""
+        """An exclusive lock, so that the set-up runs once even if several commands reach the node together."""
         with (self._folder / "lock").open("a+") as lock:
             while not _took(lock, fcntl.LOCK_EX):
                 await asyncio.sleep(0.1)
@@ -60,7 +59,7 @@ class Home:
         return work
 
     async def check_out(self) -> Repo:
-        """The task's commit, in a folder that has this version of the set-up or that nobody else needs."""
+        """Check out the task's commit: in a folder with the same set-up, or else an unused one, or a new one."""
         briefing = self._briefing
         known = sorted(self._folder.glob("setup-*"))
         new = (f for n in itertools.count(1) if not (f := self._folder / f"setup-{n}").exists())
@@ -88,7 +87,7 @@ class Home:
         return read_utf8(self._slot / "version") == self._briefing.setup_version
 
     async def fetch(self, repo: Repo, commit: str, submodule: str = "") -> None:
-        """A commit has a ref here once all of its objects and LFS files have arrived."""
+        """Get a commit, unless it is here. Its ref is written last, after all of its objects and LFS files."""
         async with self._fetching:
             if repo.resolve(f"{_RECEIVED}/{commit}"):
                 return
@@ -113,12 +112,8 @@ class Home:
         """Run the task's set-up script. It is the user's own, and so is not confined."""
         script = repo.root / task.folder / SETUP
         if self._briefing.gym_setup:
-            remove(kept := repo.git_dir / KEPT)
-            kept.mkdir()
-            with tempfile.TemporaryFile(dir=self._folder) as archive:
-                await self._supply.gym_setup(writing_to(archive))
-                archive.seek(0)
-                unpack(archive, kept)
+            kept = repo.git_dir / KEPT
+            await receive_folder(self._supply.gym_setup, kept)
             remove(kept / "workspace")
             (kept / "workspace").symlink_to(repo.root)
             script = kept / SETUP
@@ -129,17 +124,20 @@ class Home:
             if done.code or done.cut:
                 how = f"was ended ({done.cut})" if done.cut else f"exited with code {done.code}"
                 raise EatError(f"the set-up {how}:\n{clip(done.output, 2000).rstrip()}")
-        for link in task.config.link or ():
-            if not (repo.root / link).exists():
-                raise EatError(
-                    f"`link` names {link}, which is not there. Linked paths don't travel: "
-                    f"have {task.folder}/{SETUP} make it on each node"
-                )
+        if missing := missing_links(repo, task):
+            raise EatError(
+                f"`link` names {missing[0]}, which is not there. Linked paths don't travel: "
+                f"have {task.folder}/{SETUP} make it on each node"
+            )
         write_whole(self._slot / "version", self._briefing.setup_version)
 
     def _use(self, folder: Path) -> None:
         folder.mkdir(exist_ok=True)
         fcntl.flock(self._held.enter_context((folder / "lock").open("a+")), fcntl.LOCK_SH)
+
+
+def missing_links(repo: Repo, task: Task) -> list[str]:
+    return [link for link in task.config.link or () if not (repo.root / link).exists()]
 
 
 def _is_unused(folder: Path) -> bool:

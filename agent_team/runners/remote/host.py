@@ -38,7 +38,7 @@ class NodeConnection:
 
     @property
     def machine(self) -> str:
-        """Tells machines apart, also across connections."""
+        """The machine's identity, which stays the same from one connection to the next."""
         return self.shell.machine or self.host.node.id
 
 
@@ -50,12 +50,12 @@ class Host:
     connection: NodeConnection | None = None
     opening: asyncio.Task[NodeConnection] | None = None
     waits_for: str = ""
-    """What its opening is held up by."""
+    """What `opening` is waiting for, in words for `eat status`."""
     claims: set[Need] = field(default_factory=set)
     """The measurements that work or wait here."""
     last_claimed: float = 0
     unfit: str = ""
-    """Why it is left out."""
+    """Why the node is left out, or empty."""
     failed_starts: int = 0
     last_error: str = ""
     faults: int = 0
@@ -76,7 +76,7 @@ class Host:
         self.avoided_until = max(self.avoided_until, time.monotonic() + seconds)
 
     def load(self, need: Need, gpu_type: str | None) -> float:
-        """The share of the node that our measurements would want, with this one."""
+        """The share of the node that this run's measurements would need, including this one."""
         has = self.node.devices(gpu_type) or 1
         needs = self.claims | {need}
         if gpu_type:

@@ -103,7 +103,7 @@ def _package_files() -> dict[str, bytes]:
 
 @cache
 def _release() -> str:
-    """Stands for the code that runs on a node. A version number would not tell two clones apart."""
+    """A hash of the code that runs on a node. A version number would not tell two clones apart."""
     digest = hashlib.sha256(" ".join(_requirements()).encode())
     for name, content in _package_files().items():
         digest.update(name.encode() + content)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from agent_team.machine.git.repo import Repo, split_paths
 from agent_team.runners.remote import lfs_filter
-from agent_team.runners.remote.wire import Write, writing_to
+from agent_team.runners.remote.streams import Write, writing_to
 
 _POINTER_SIZES = range(120, 200)
 
@@ -23,7 +23,7 @@ class LfsStore:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._seen: set[str] = set()
-        """The blobs that are no pointers, or whose files are here."""
+        """The blobs that need no second look: they are not pointers, or their files have been fetched."""
 
     def serve(self, repo: Repo) -> None:
         """Have git take this repository's LFS files from the store, also where git-lfs is installed."""
@@ -42,7 +42,7 @@ class LfsStore:
         self._seen.update(small)
 
     def _keep(self, draft: Path, digest: str) -> None:
-        """If the launching machine has only the pointer, the node's checkouts get the pointer too."""
+        """Store a download if it has the right hash. If not, checkouts get the pointer, as on the launching machine."""
         with draft.open("rb") as file:
             if hashlib.file_digest(file, "sha256").hexdigest() == digest:
                 with suppress(FileExistsError):

@@ -1,4 +1,4 @@
-"""Git's filter for LFS files on a node, which so needs neither git-lfs nor a way to the LFS server.
+"""Git's filter for LFS files on a node. With it, the node needs neither git-lfs nor access to the LFS server.
 
 Git runs it as a script, with the store as its argument, and speaks the long-running filter protocol of
 gitattributes(5) to it. It imports nothing of EAT's.

@@ -1,4 +1,4 @@
-"""The process on a node that runs the local runner for a harness elsewhere, for as long as that is in reach."""
+"""The process on a node that runs the local runner for a remote harness, until the connection ends."""
 
 import asyncio
 import os
@@ -12,7 +12,6 @@ from pathlib import Path
 
 from agent_team.errors import EatError
 from agent_team.journal.events import Calibration
-from agent_team.machine.archive import unpack
 from agent_team.machine.clock import Clock
 from agent_team.machine.files import remove
 from agent_team.machine.git.repo import Repo, without_git_redirects
@@ -26,9 +25,17 @@ from agent_team.runners.commands import RemoteCommand
 from agent_team.runners.local import LocalDevice, LocalRunner, was_killed
 from agent_team.runners.protocol import Build, Measurement, Need
 from agent_team.runners.remote import bootstrap
-from agent_team.runners.remote.home import Home
+from agent_team.runners.remote.home import Home, missing_links
+from agent_team.runners.remote.streams import (
+    Write,
+    as_callbacks,
+    open_pipes,
+    receive_folder,
+    send_file,
+    writing_to,
+)
 from agent_team.runners.remote.supply import SETUP, Briefing, Supply
-from agent_team.runners.remote.wire import CHUNK, Broken, Peer, Write, open_pipes, send_file, writing_to
+from agent_team.runners.remote.wire import Broken, Peer
 from agent_team.task.secrets import RAY_LOGIN, ray_token_files
 from agent_team.task.task import Task, load_task
 from agent_team.units import some
@@ -40,12 +47,13 @@ from agent_team.workspace.workspace import (
     source_at_launch,
 )
 
-# A node that is shut down signals its processes one after the other, the eval perhaps before this one.
+# A node that shuts down may kill the eval before this process. So a killed eval is reported only after this
+# long, by when a shutdown has ended the connection and the harness sees a lost node instead of a failure.
 _DYING_SECONDS = 3
 
 
 class NodeAgent:
-    """The harness calls these methods. It numbers the devices and the builds."""
+    """The service that a node offers to the harness, which names devices and builds by numbers of its choice."""
 
     def __init__(self, supply: Supply, processes: Processes, held: ExitStack) -> None:
         self._supply = supply
@@ -65,7 +73,7 @@ class NodeAgent:
         """Set the task up, unless that is done. Returns warnings, and the GPUs' names."""
         before = without_git_redirects(os.environ) | dict(briefing.variables)
         state = state_folder(before)
-        # Nodes may share a home folder, but not what was compiled for one kind of them.
+        # Nodes may share a home folder, so a shared set-up is kept apart by processor type.
         here = os.uname()
         own = state / "nodes" / f"{here.nodename}-{briefing.origin}"
         shared = state / "nodes" / f"{briefing.shared_by}-{here.machine}-{briefing.origin}"
@@ -80,9 +88,7 @@ class NodeAgent:
             if unconfined and task.config.isolation == "required":
                 raise EatError(f"the task requires isolation, but {unconfined}")
             # A shared set-up may have made a linked path on another node's own disk.
-            if not self._home.is_set_up or not all(
-                (repo.root / link).exists() for link in task.config.link or ()
-            ):
+            if not self._home.is_set_up or missing_links(repo, task):
                 await self._set_up(repo, task, before, log)
                 task = load_task(repo, briefing.commit, briefing.folder, briefing.eval_command)
             env = await source_at_launch(repo, task.folder, task.scripts.get("env.sh"), before)
@@ -95,7 +101,7 @@ class NodeAgent:
         self._heldout = work / "heldout"
         workspace = Workspace(repo, task, places, self._processes, machine)
         self._runner = LocalRunner(workspace, Leases(gpus, env), self._heldout)
-        self._idle = self._runner.open_device(Need("", 1, (), False, _ignore, _ignore))
+        self._unleased = self._runner.open_device(Need("", 1, (), False, _ignore, _ignore))
         server = await asyncio.start_server(self._to_gateway, "127.0.0.1", 0)
         self._gateway = f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
         self._held.callback(server.close)
@@ -112,9 +118,9 @@ class NodeAgent:
         heldout_version: str,
         archive: Callable[[Write], Awaitable[None]],
     ) -> tuple[dict[str, str], Measurement | None]:
-        """Returns the variables that the gateway's depend on, and the build's failure."""
+        """Build it. Returns its `no_proxy` variables, which the harness extends for the gateway, and its failure."""
         if number in self._builds:
-            await self._devices.get(device, self._idle).prepare(self._builds[number])
+            await self._devices.get(device, self._unleased).prepare(self._builds[number])
         else:
             await self.release(device, False)
             await self._admit(number, build, heldout_version, archive)
@@ -167,7 +173,10 @@ class NodeAgent:
         timeout: float,
         known: Calibration | None,
     ) -> tuple[Measurement, set[str], bool]:
-        """`gateway` is its address on the harness's machine. Returns what the build has touched and installed too."""
+        """Run the eval. Returns its result, and the build's `touched` and `installs` as they are now.
+
+        `gateway` is the address in `extra` that must be replaced by this node's forwarding port.
+        """
         build = self._builds[number]
         here = {
             name: value.replace(gateway, self._gateway) if gateway else value for name, value in extra.items()
@@ -178,10 +187,10 @@ class NodeAgent:
         return result, build.touched, build.installs
 
     async def keep_leftovers(self, number: int) -> dict[str, str]:
-        return await self._idle.keep_leftovers(self._builds[number])
+        return await self._unleased.keep_leftovers(self._builds[number])
 
     async def untouched_leftovers(self, number: int) -> list[str]:
-        return await self._idle.untouched_leftovers(self._builds[number])
+        return await self._unleased.untouched_leftovers(self._builds[number])
 
     async def execute(
         self,
@@ -221,12 +230,7 @@ class NodeAgent:
         await self._home.fetch(self._runner.workspace.repo, build.commit)
         if build.heldout and heldout_version != self._heldout_version:
             self._heldout_version = ""
-            remove(self._heldout)
-            self._heldout.mkdir()
-            with tempfile.TemporaryFile(dir=self.work) as file:
-                await self._supply.heldout(writing_to(file))
-                file.seek(0)
-                await asyncio.to_thread(unpack, file, self._heldout)
+            await receive_folder(self._supply.heldout, self._heldout)
             self._heldout_version = heldout_version
         if build.archive:
             build.archive = self.work / f"archive-{number}"
@@ -254,7 +258,7 @@ class NodeAgent:
         return self._granted[key]
 
     async def _gpus_of_type(self, gpu_type: str) -> tuple[Gpu, ...]:
-        """A scheduler's name for a type is not the driver's, and then all of the node's GPUs are of it."""
+        """The GPUs with this name. If none has it, the name is a scheduler's own, and all of them count."""
         if not (gpus := await self._visible({})):
             raise EatError("it should have GPUs, but no driver there lists one")
         gpus = tuple(gpu for gpu in gpus if gpu.name == gpu_type) or gpus
@@ -262,16 +266,9 @@ class NodeAgent:
         return gpus
 
     async def _to_gateway(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        async def read() -> bytes:
-            return await reader.read(CHUNK)
-
-        async def write(data: bytes) -> None:
-            writer.write(data)
-            await writer.drain()
-
         try:
             with suppress(Broken):
-                await self._supply.gateway(read, write)
+                await self._supply.gateway(*as_callbacks(reader, writer))
         finally:
             writer.close()
 

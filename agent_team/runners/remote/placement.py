@@ -16,8 +16,8 @@ from agent_team.runners.remote.wire import Broken
 T = TypeVar("T")
 numbers = itertools.count()
 """Names for devices and builds, by which a node agent knows them."""
-_MOMENT = 1.0  # a shorter wait is not reported
-_PATIENCE = 10.0  # before a measurement that has not begun tries an idle host
+_POLL_SECONDS = 1.0  # a shorter wait is not reported
+_PATIENCE_SECONDS = 10.0  # before a measurement that has not begun tries an idle host
 
 
 class IdleHost(Exception):
@@ -28,7 +28,7 @@ class IdleHost(Exception):
 
 
 class Placement:
-    """Its steps raise `Broken` when the connection does."""
+    """One measurement's host and device. Its methods raise `Broken` if the connection is lost."""
 
     def __init__(self, pool: Pool, need: Need) -> None:
         self.number = next(numbers)
@@ -41,7 +41,7 @@ class Placement:
         self._need = need
         self._host: Host | None = None
         self._reservation: Reservation | None = None
-        self._patience = _PATIENCE
+        self._patience = _PATIENCE_SECONDS
 
     async def arrive(self, builds: Collection[Build], first: Host | None = None) -> NodeConnection:
         """Wait until some host is set up. This tries `first`, and then the best one for these builds."""
@@ -68,7 +68,7 @@ class Placement:
         return self.connection
 
     async def hold(self, connection: NodeConnection) -> None:
-        """The scheduler keeps its other users off the device, and the node's own lease those who came without it."""
+        """Reserve the device with the scheduler, and take the node's lease against users outside the scheduler."""
         need = self._need
         transport = self._pool.transport
         if not self._reservation:
@@ -117,15 +117,15 @@ class Placement:
     async def _waiting(
         self, job: Awaitable[T], behind: Callable[[], str] = str, *, only_for_ready: bool = False
     ) -> T:
-        """Await it, but give up for an idle host. Each move doubles the patience, so that moving comes to an end."""
+        """Await `job`, or raise `IdleHost` after a while. That while doubles each time, so that the moves end."""
         task = asyncio.ensure_future(job)
         waited = 0.0
         reported = ""
         try:
-            while not (await asyncio.wait([task], timeout=_MOMENT))[0]:
+            while not (await asyncio.wait([task], timeout=_POLL_SECONDS))[0]:
                 if behind() != reported:
                     self._need.on_wait((reported := behind(),))
-                waited += _MOMENT
+                waited += _POLL_SECONDS
                 if self.pinned or waited < self._patience:
                     continue
                 if (idle := await self._idle_host(only_for_ready)) and not task.done():

@@ -24,9 +24,11 @@ from agent_team.workspace.workspace import Workspace
 AVOIDED_SECONDS = 60  # Ray goes on listing a dead node until its health checks have failed
 _UNFIT_SECONDS = 300
 _MAX_FAILED_STARTS = 5
-_MAX_PAUSE = 30  # between attempts to connect; servers ban a client that knocks every second
+_MAX_PAUSE = 30  # between attempts to connect; servers ban a client that tries every second
 _CLOSING_SECONDS = 10
-_TEMPORARY = re.compile(r"(?<=/)(work|draft)-\w{8}\b")  # would make each attempt's warning a new one
+_TEMPORARY = re.compile(
+    r"(?<=/)(work|draft)-\w{8}\b"
+)  # random folder names, which would make each warning look new
 
 
 class Pool:
@@ -50,27 +52,29 @@ class Pool:
         self._tasks: set[asyncio.Task[None]] = set()
         self._gpus_seen: set[str] = set()
         self._ever_open = False
-        self._keeping: asyncio.Task[None] | None = None
+        self._idle_watch: asyncio.Task[None] | None = None
 
     async def start(self, commit: str) -> None:
         """Learn what the nodes have, and choose the run's device."""
         try:
-            await self._look()
+            await self._list_nodes()
         except Broken as error:
             raise EatError(str(error)) from None
-        await asyncio.gather(*(self._inspect(host) for host in self.hosts if host.node.cpus is None))
+        await asyncio.gather(*(self._learn_devices(host) for host in self.hosts if host.node.cpus is None))
         if self.hosts and all(host.node.cpus is None for host in self.hosts):
-            raise self.hopeless()
+            raise self.no_node_error()
         history = self.journal.history
         before = history.calibration.device if history.epoch else ""
         nodes = [host.node for host in self.hosts]
         self.gpu_type = choose_gpu_type(nodes, self.config, self.transport.label, before)
         shared_by = self.transport.label if self.transport.shares_setup else ""
         self._briefing = await asyncio.to_thread(brief, self.workspace, commit, self.gpu_type, shared_by)
-        self._keeping = asyncio.create_task(self._give_back_idle_hosts())
+        self._idle_watch = asyncio.create_task(self._give_back_idle_hosts())
 
     async def close(self) -> None:
-        running = [task for task in (self._keeping, *(host.opening for host in self._known.values())) if task]
+        running = [
+            task for task in (self._idle_watch, *(host.opening for host in self._known.values())) if task
+        ]
         for task in running:
             task.cancel()
         await asyncio.gather(*running, return_exceptions=True)
@@ -85,7 +89,7 @@ class Pool:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def hurried(self) -> bool:
-        """Then no node is waited for. Each node agent tidies up unasked, once its connection has ended."""
+        """Whether to stop without waiting for nodes. A node agent tidies up by itself once its connection ends."""
         return self.workspace.processes.hurry
 
     def usable(self, gpus: int) -> list[Host]:
@@ -98,7 +102,7 @@ class Pool:
         """The best host for now. With none this waits, as one may join or be fixed."""
         while True:
             try:
-                await self._look()
+                await self._list_nodes()
                 behind = f"a node to join {self.transport.name}"
             except Broken:
                 self.hosts = []
@@ -108,7 +112,7 @@ class Pool:
                 return min(hosts, key=lambda host: self._rank(host, need, builds))
             if unfit := [host for host in self.hosts if host.unfit]:
                 if not self._ever_open:
-                    raise self.hopeless()
+                    raise self.no_node_error()
                 behind = f"a node that can run the task ({unfit[0].node.name}: {unfit[0].unfit})"
                 for host in unfit:
                     if not host.is_avoided:
@@ -119,17 +123,17 @@ class Pool:
     async def others(self, need: Need, than: Host) -> list[Host]:
         """The other hosts that are not known to be in trouble, the best first."""
         with suppress(Broken):
-            await self._look()
+            await self._list_nodes()
         hosts = (host for host in self.usable(need.count) if host is not than and not host.is_avoided)
         return sorted(hosts, key=lambda host: self._rank(host, need, ()))
 
-    def hopeless(self) -> EatError:
+    def no_node_error(self) -> EatError:
         troubled = (host for host in self.hosts if host.last_error)
         reasons = "".join(f"\nOn {host.node.name}, {host.last_error}." for host in troubled)
         return EatError(f"No node can run the task.{reasons}")
 
     def opening(self, host: Host) -> asyncio.Task[NodeConnection]:
-        """Shared by all who want the host. It goes on if they leave, so that no set-up is cut short."""
+        """The one task that connects to the host and sets it up. It finishes even if nobody waits for it any more."""
         if not host.opening or (host.opening.done() and not host.ready):
             host.opening = asyncio.create_task(self._open(host))
             host.opening.add_done_callback(lambda done: done.cancelled() or done.exception())
@@ -142,7 +146,7 @@ class Pool:
         if not connection.users:
             connection.peer.close()
 
-    async def _look(self) -> None:
+    async def _list_nodes(self) -> None:
         hosts = []
         for node in await self.transport.nodes():
             hosts.append(host := self._known.setdefault(node.id, Host(node)))
@@ -151,13 +155,13 @@ class Pool:
         self.hosts = hosts
 
     def _rank(self, host: Host, need: Need, builds: Collection[Build]) -> tuple[object, ...]:
-        """A sound host first, then a free device, then what is built already, then no needless set-up."""
+        """Prefer a host that is not avoided, then one with a free device, with the builds, or that is set up."""
         load = host.load(need, self.gpu_type)
         built = sum(build in host.ready.builds for build in builds) if host.ready else 0
         avoided_until = host.avoided_until if host.is_avoided else 0
         return avoided_until, max(load, 1), -built, not host.ready, not host.opening, load, host.node.name
 
-    async def _inspect(self, host: Host) -> None:
+    async def _learn_devices(self, host: Host) -> None:
         try:
             await self._connect(host)
         except (Broken, EatError) as error:
@@ -242,7 +246,7 @@ class Pool:
         write_whole(file, self.journal.redact(output))
 
     async def _give_back_idle_hosts(self) -> None:
-        """A job that nobody waits for any more leaves the queue too, but a set-up is left to finish."""
+        """Close idle connections, and cancel queued jobs that nobody waits for. A running set-up may finish."""
         while True:
             await asyncio.sleep(min(self.transport.idle_seconds / 4, 15))
             for host in self._known.values():

@@ -21,15 +21,16 @@ from agent_team.machine.process import watchdog
 from agent_team.runners.plugin import RunnerPlan, RunnerRequest
 from agent_team.runners.remote.nodes import Node
 from agent_team.runners.remote.runner import RemoteRunner, open_remote
+from agent_team.runners.remote.streams import CHUNK
 from agent_team.runners.remote.transport import Reservation, Shell, Transport
-from agent_team.runners.remote.wire import CHUNK, Broken
+from agent_team.runners.remote.wire import Broken
 from agent_team.task.config import Config
 from agent_team.task.secrets import RAY_LOGIN, ray_token_files
 from agent_team.workspace.workspace import Workspace
 
 ADDRESS = "EAT_RAY_ADDRESS"
 _FORM = re.compile(r"(?P<client>ray://)?(?:\[(?P<six>[0-9a-fA-F:.]+)\]|(?P<host>[\w.-]+)):(?P<port>\d{1,5})")
-_KNOCK_SECONDS = 10
+_PROBE_SECONDS = 10
 _CONNECT_SECONDS = 120
 _ANSWER_SECONDS = 30
 _ENDING_SECONDS = 2
@@ -50,7 +51,7 @@ def plugin(request: RunnerRequest) -> RunnerPlan:
             "or set `runner: ssh`. `--host ''` withdraws the hosts that a run has recorded."
         )
     address = find_cluster(request.config, request.variables, request.env)
-    # The task's own library paths are not for Ray, but env.sh may hold its settings.
+    # Ray gets its own settings from env.sh, and not the task's library paths.
     settings = {name: value for name, value in request.env.items() if name.startswith("RAY_")}
     env = {**request.env_before, **settings, **_RAY_SETTINGS}
 
@@ -89,7 +90,7 @@ def find_cluster(config: Config, variables: Mapping[str, str], env: Mapping[str,
         raise UsageError(f"The Ray address is {address!r}. Write it as HOST:6379, ray://HOST:10001 or auto.")
     try:
         if form:
-            socket.create_connection((form["six"] or form["host"], int(form["port"])), _KNOCK_SECONDS).close()
+            socket.create_connection((form["six"] or form["host"], int(form["port"])), _PROBE_SECONDS).close()
     except (OSError, UnicodeError) as error:
         raise EatError(
             f"No Ray cluster answers at {address} ({getattr(error, 'strerror', None) or error}). "
@@ -107,7 +108,7 @@ def find_cluster(config: Config, variables: Mapping[str, str], env: Mapping[str,
 
 
 class Ray(Transport):
-    """Asks the relay, a process of its own. What it grants lasts as long as the connection that asked."""
+    """Works through the relay process. A shell or a reservation lasts until its connection to the relay closes."""
 
     label = "Ray"
 
@@ -166,7 +167,7 @@ class Ray(Transport):
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=log,
-                start_new_session=True,  # Ctrl-C is the harness's to answer
+                start_new_session=True,  # so that Ctrl-C reaches only the harness
             )
         assert self._relay.stdout
         ready = b""

@@ -1,8 +1,8 @@
 """The only code that imports Ray: a process that starts shells on nodes, and reserves devices.
 
 It is a process of its own because Ray ends a driver whose head or node is lost, and the run must go on.
-A connection to its socket carries one JSON request and one answer, and then stands for what it was granted.
-Everything that it owns on the cluster ends with it, and it ends with the harness.
+A connection to its socket carries one JSON request and one answer. The shell or the reservation that it asked for
+lasts until that connection closes. The relay ends with the harness, and Ray then frees all that it held.
 """
 
 import asyncio
@@ -46,7 +46,7 @@ class Tunnel:
         }
         ours, theirs = socket.socketpair()
         with theirs:
-            # Ray kills a dead actor's children at once. This shell has evals to end and files to remove first.
+            # Detached, since Ray kills a dead actor's children at once and the node agent must tidy up first.
             detach = ["sh", "-c", "exec 3<&0; sh <&3 >&3 3<&- &"]
             await asyncio.to_thread(
                 subprocess.run, detach, cwd="/", env=env, stdin=theirs.fileno(), start_new_session=True
@@ -78,12 +78,14 @@ class Tunnel:
 
 
 def hold(tunnel: Any, key: str) -> None:
-    """A task that keeps its resources from Ray's other users. In `ray.get` it would lend its CPU out."""
+    """A Ray task that only holds resources. It avoids `ray.get`, during which Ray would give its CPU to others."""
     visible = {name: os.environ[name] for name in _FILTERS if name in os.environ}
     tunnel.held.remote(key, visible).future().result()
 
 
 class Relay:
+    """Answers the requests of the Ray transport."""
+
     def __init__(self) -> None:
         self._tunnels: dict[str, Any] = {}
         self._tunnel: Any = ray.remote(num_cpus=0)(Tunnel)

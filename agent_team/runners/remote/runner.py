@@ -55,7 +55,7 @@ class RemoteRunner:
         return max(sum(host.node.devices(pool.gpu_type) // count for host in hosts), 1)
 
     async def admit(self, build: Build) -> None:
-        """Where it is built depends on which device is free when it is measured."""
+        """Nothing happens yet: it is built on whichever node is chosen to measure it."""
 
     async def discard(self, build: Build) -> None:
         for connection in list(self._pool.connections):
@@ -76,7 +76,7 @@ class RemoteRunner:
             hosts = hosts[:1]
         ready = await asyncio.gather(*map(self._set_up, hosts))
         if not any(ready):
-            raise pool.hopeless()
+            raise pool.no_node_error()
         return sorted(filter(None, ready))
 
     async def execute(
@@ -105,7 +105,7 @@ class RemoteRunner:
         raise EatError(f"The command's node was lost {MAX_LOSSES} times.")
 
     async def _set_up(self, host: Host) -> str | None:
-        """The node's description, if that worked."""
+        """Set one host up. Returns its description, or None if that failed."""
 
         def on_wait(behind: tuple[str, ...]) -> None:
             if behind and "queue" in behind[0]:

@@ -81,7 +81,7 @@ class Slurm(Transport):
         self._env = env
         self._options = checked_options(config.slurm)
         self._accepted = False
-        # What decides the kind of machine is part of the device's name, so that a change restarts the scores.
+        # These options choose the kind of machine. They go into the device's name, so a change starts a new baseline.
         kind = [self._options[name] for name in ("partition", "constraint") if name in self._options]
         self.label = " ".join(["Slurm", *kind])
 

@@ -31,7 +31,7 @@ def plugin(request: RunnerRequest) -> RunnerPlan:
 
 
 def ssh_environment(request: RunnerRequest) -> dict[str, str]:
-    """A wide `SendEnv` must not send the model's key. Jump-host commands may need the user's other logins."""
+    """Without the model's variables, which `SendEnv` could send. Other secrets stay, for jump-host commands."""
     env = request.env_before
     if not shutil.which("ssh", path=env.get("PATH")):
         raise EatError(
@@ -60,16 +60,13 @@ class Ssh(Transport):
         return [Node(host, host) for host in self._hosts]
 
     async def connect(self, node: Node, on_wait: Callable[[str], None]) -> Shell:
-        return await greeted(await start_shell(ssh_command(node.name, "sh"), self._env), self._timeout)
-
-
-async def greeted(shell: Shell, timeout: float) -> Shell:
-    try:
-        async with asyncio.timeout(timeout):
-            await shell.greet()
-    except BaseException as error:
-        shell.close(by_force=True)
-        if isinstance(error, TimeoutError):
-            raise Broken(f"no answer in {show_duration(timeout)}") from None
-        raise
-    return shell
+        shell = await start_shell(ssh_command(node.name, "sh"), self._env)
+        try:
+            async with asyncio.timeout(self._timeout):
+                await shell.greet()
+        except BaseException as error:
+            shell.close(by_force=True)
+            if isinstance(error, TimeoutError):
+                raise Broken(f"no answer in {show_duration(self._timeout)}") from None
+            raise
+        return shell

@@ -5,8 +5,9 @@ import hashlib
 import os
 import subprocess
 import tempfile
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -14,13 +15,13 @@ from agent_team.errors import EatError
 from agent_team.machine.archive import pack
 from agent_team.machine.files import clean_bytes, read_utf8, walk
 from agent_team.machine.git.repo import SUBMODULE, GitError, Repo, without_git_redirects
-from agent_team.runners.remote.wire import CHUNK, Write, send_file
+from agent_team.runners.remote.streams import Read, Write, as_callbacks, pump, send_made
 from agent_team.task.called import named_files
 from agent_team.task.setup import setup_folder
 from agent_team.workspace.workspace import Workspace
 
 SETUP = "setup.sh"
-# `pip install .` and its like read these without naming them.
+# Commands such as `pip install .` read these files, although the set-up script does not name them.
 _MANIFESTS = frozenset(
     {"pyproject.toml", "setup.py", "setup.cfg", "uv.lock", "poetry.lock", "environment.yml"}
     | {"package.json", "package-lock.json", "Cargo.lock", "go.sum"}
@@ -32,7 +33,7 @@ class Briefing:
     """What a node needs to know to set the task up."""
 
     origin: str
-    """Stands for the user's repository on its machine."""
+    """A hash of the launching machine's name and the task's path there."""
     commit: str
     folder: str
     eval_command: str | None
@@ -44,7 +45,7 @@ class Briefing:
     gym_setup: bool
     gpu_type: str | None
     shared_by: str
-    """Names the nodes that may use one set-up, if they see one home folder. Empty if each makes its own."""
+    """Nodes with the same value and the same home folder share one set-up. Empty if each makes its own."""
     variables: Mapping[str, str]
     private: tuple[Path, ...]
     """Folders of the launching machine, which a shared file system would show on the node."""
@@ -52,7 +53,7 @@ class Briefing:
 
 @dataclass(frozen=True)
 class Refs:
-    """What a pack of objects does not say."""
+    """What a node needs beside a pack: the tags, and the list of commits at which a shallow clone ends."""
 
     tags: Mapping[str, str]
     shallow: str
@@ -109,29 +110,27 @@ def _submodules(repo: Repo, commit: str, prefix: str) -> Iterator[tuple[str, str
 
 
 class Supply:
-    """The harness's side of the wire."""
+    """The service that the harness offers to node agents."""
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
+        self._work = workspace.places.work
         self.gateway_port = 0
 
     async def objects(self, submodule: str, commit: str, known: Sequence[str], write: Write) -> Refs:
         """Send a pack with `commit` and its history, less what the `known` commits reach."""
         repo = self._repo(submodule)
-        with tempfile.TemporaryFile(dir=self._workspace.places.work) as file:
-            tags = await asyncio.to_thread(_pack, repo, commit, known, file)
-            await send_file(file, write)
+        tags = await send_made(partial(_pack, repo, commit, known), write, self._work)
         return Refs(tags, read_utf8(repo.common_dir / "shallow"))
 
     async def checked_out(self, submodule: str, commit: str, path: str, write: Write) -> None:
         """Send one file as a checkout here has it. The user's own git-lfs finds it, or downloads it."""
-        with tempfile.TemporaryFile(dir=self._workspace.places.work) as file:
-            words = ("cat-file", "--filters", f"{commit}:{path}")
-            try:
-                await asyncio.to_thread(stream_git, self._repo(submodule), *words, into=file)
-            except GitError as error:
-                raise EatError(f"the LFS file {path} cannot be sent; try `git lfs pull` ({error})") from None
-            await send_file(file, write)
+        repo = self._repo(submodule)
+        words = ("cat-file", "--filters", f"{commit}:{path}")
+        try:
+            await send_made(lambda file: stream_git(repo, *words, into=file), write, self._work)
+        except GitError as error:
+            raise EatError(f"the LFS file {path} cannot be sent; try `git lfs pull` ({error})") from None
 
     async def heldout(self, write: Write) -> None:
         await self._send_folder(self._workspace.repo.root / self._workspace.task.heldout, write)
@@ -140,22 +139,14 @@ class Supply:
         if folder := setup_folder(self._workspace.repo):
             await self._send_folder(folder, write)
 
-    async def gateway(self, read: Callable[[], Awaitable[bytes]], write: Write) -> None:
-        """One connection of an eval's to the model."""
+    async def gateway(self, read: Read, write: Write) -> None:
+        """Carry one connection from an eval on the node to the gateway."""
         reader, writer = await asyncio.open_connection("127.0.0.1", self.gateway_port)
-
-        async def up() -> None:
-            try:
-                while data := await read():
-                    writer.write(data)
-                    await writer.drain()
-            finally:
-                writer.close()
-
-        sending = asyncio.create_task(up())
+        read_reply, write_request = as_callbacks(reader, writer)
+        sending = asyncio.create_task(pump(read, write_request))
+        sending.add_done_callback(lambda _: writer.close())
         try:
-            while data := await reader.read(CHUNK):
-                await write(data)
+            await pump(read_reply, write)
         finally:
             sending.cancel()
             await asyncio.gather(sending, return_exceptions=True)
@@ -168,9 +159,7 @@ class Supply:
 
     async def _send_folder(self, folder: Path, write: Write) -> None:
         names = [entry.name for entry in folder.iterdir()]
-        with tempfile.TemporaryFile(dir=self._workspace.places.work) as archive:
-            await asyncio.to_thread(pack, folder, names, archive, whole=True)
-            await send_file(archive, write)
+        await send_made(partial(pack, folder, names, whole=True), write, self._work)
 
 
 def _pack(repo: Repo, commit: str, known: Sequence[str], into: IO[bytes]) -> dict[str, str]:
@@ -193,7 +182,7 @@ def stream_git(
     source: IO[bytes] | int = subprocess.DEVNULL,
     into: IO[bytes] | int = subprocess.DEVNULL,
 ) -> None:
-    """For packs and large files, which may not fit in memory."""
+    """Run git with files as its input and output, since packs and LFS files may not fit in memory."""
     env = without_git_redirects(os.environ) | {"GIT_NO_REPLACE_OBJECTS": "1", "GIT_TERMINAL_PROMPT": "0"}
     command = ["git", f"--git-dir={repo.git_dir}", *args]
     done = subprocess.run(

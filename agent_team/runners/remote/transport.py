@@ -14,7 +14,8 @@ from typing import Any
 
 from agent_team.runners.remote.bootstrap import MARK
 from agent_team.runners.remote.nodes import Node
-from agent_team.runners.remote.wire import Broken, open_pipes
+from agent_team.runners.remote.streams import open_pipes
+from agent_team.runners.remote.wire import Broken
 from agent_team.task.config import Config
 
 _KEPT_ERRORS = 600
@@ -27,18 +28,18 @@ class Shell:
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter
     errors: Callable[[], str] = str
-    """The last that was printed as an error, there or on the way there."""
+    """Returns the end of the error output, of the shell and of the program that leads to it."""
     terminate: Callable[[], None] = lambda: None
-    """For when the node no longer answers. Otherwise closing the input ends everything."""
+    """Ends the local program. Needed only if the node no longer answers; otherwise closing the input does it."""
     python: str = ""
     """An interpreter to try first."""
     machine: str = ""
-    """Where it is, if the scheduler chose that."""
+    """The machine's name, if a scheduler chose it."""
     ends_at: float = math.inf
     """When the scheduler will end it, by `time.time`."""
 
     async def greet(self) -> None:
-        """Wait until the shell is there."""
+        """Wait until the shell answers."""
         self.writer.write(f"echo; echo '{MARK}{{}}'\n".encode())
         await self.message()
 
@@ -64,7 +65,7 @@ class Shell:
 
 @dataclass(frozen=True)
 class Reservation:
-    """Devices that the scheduler keeps its other users off."""
+    """Devices that the scheduler gives to nobody else until they are released."""
 
     visible: Mapping[str, str] = field(default_factory=dict)
     """The variables that name the GPUs. With none, any GPU of the node will do."""
@@ -79,7 +80,7 @@ class Transport(ABC):
     name: str
     """For messages, as in `the Ray cluster at HOST:6379`."""
     idle_seconds: float = math.inf
-    """A shell that nobody has used for this long is given back."""
+    """A connection that has been unused for this long is closed."""
     shares_setup = False
     """Whether nodes with the same home folder and devices may use one set-up."""
 
@@ -92,7 +93,7 @@ class Transport(ABC):
 
     @abstractmethod
     async def connect(self, node: Node, on_wait: Callable[[str], None]) -> Shell:
-        """A shell that has answered. `on_wait` hears of any queue."""
+        """Start a shell, and wait until it answers. `on_wait` gets a description of any queue that it waits in."""
 
     async def reserve(self, node: Node, gpus: int) -> Reservation:
         """Wait for this many GPUs, or with 0 for a CPU."""
@@ -112,7 +113,7 @@ async def start_shell(argv: Sequence[str], env: Mapping[str, str]) -> Shell:
     their_input, our_output = os.pipe()
     our_input, their_output = os.pipe()
     try:
-        # In a session of its own, since Ctrl-C is the harness's to answer.
+        # In its own session, so that Ctrl-C reaches only the harness.
         process = subprocess.Popen(
             argv, env=env, stdin=their_input, stdout=their_output, stderr=log, start_new_session=True
         )
@@ -134,7 +135,7 @@ async def start_shell(argv: Sequence[str], env: Mapping[str, str]) -> Shell:
 
 
 def is_for_models(variable: str, config: Config) -> bool:
-    """Such variables stay on the launching machine."""
+    """Whether a variable configures a model or holds its key. These stay on the launching machine."""
     return (
         variable.startswith(("ANTHROPIC_", "CLAUDE", "OPENAI_", "CODEX_")) or variable in config.key_variables
     )

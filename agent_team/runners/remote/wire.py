@@ -1,7 +1,7 @@
 """Calls in both directions over one byte stream, between two processes of the same release of EAT.
 
-Each message is one line of base64, since Slurm passes a job's output on line by line. An empty line is a sign
-of life.
+Each message is one line of base64, since Slurm passes a job's output on line by line. An empty line is a
+heartbeat.
 """
 
 import asyncio
@@ -10,22 +10,19 @@ import inspect
 import io
 import itertools
 import pickle
-import socket
-import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from agent_team.errors import EatError
 from agent_team.machine.git.repo import GitError
+from agent_team.runners.remote.streams import CHUNK
 from agent_team.units import show_duration
 
-CHUNK = 2**20
-Write = Callable[[bytes], Awaitable[None]]
-_BEATS = 10  # signs of life in each timeout
+_BEATS = 10  # heartbeats in each timeout
 # What a node may send. Unpickling anything else would let it run code on the machine that has the user's keys.
 _FROM_NODES = (
     "agent_team.errors",
@@ -36,11 +33,11 @@ _FROM_NODES = (
 
 
 class Broken(Exception):
-    """The other side is gone."""
+    """The connection has ended, or could not be made."""
 
 
 class Fault(Broken):
-    """The other side is there, but its machine failed it."""
+    """The connection works, but the other machine could not do what was asked, as with a full disk."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +47,10 @@ class _Callback:
 
 
 class Peer:
-    """The other side calls the methods of `service`. A function among a call's arguments works while it lasts."""
+    """One end of the connection. `other.NAME(...)` calls a method of the other end's service.
+
+    An argument may be a function, which the other end can call until the method returns.
+    """
 
     def __init__(
         self,
@@ -80,7 +80,7 @@ class Peer:
         return self._silent_beats > _BEATS
 
     async def serve(self, service: object, on_end: Callable[[], None] = lambda: None) -> None:
-        """Until the stream ends or falls silent. What the other side had asked for is then cancelled and awaited."""
+        """Answer calls until the stream ends or falls silent. Calls that are still running are then cancelled."""
         beating = asyncio.create_task(self._beat())
         try:
             async for line in self._lines():
@@ -117,7 +117,7 @@ class Peer:
             partial_line += rest
 
     async def _beat(self) -> None:
-        """Counts beats and not seconds, so that a process that was itself held up does not blame the other."""
+        """Counts beats and not seconds, so that a pause of this process does not look like silence of the other."""
         while not self.timed_out and not self._writer.is_closing():
             self._writer.write(b"\n")
             await asyncio.sleep(self._timeout / _BEATS)
@@ -136,7 +136,7 @@ class Peer:
         try:
             return await asyncio.shield(answer)
         except asyncio.CancelledError:
-            # The caller is about to reuse the checkout and the device, so this outlasts further cancellations.
+            # Wait until the other side has stopped, even if cancelled again: the checkout and device will be reused.
             self._send("cancel", number)
             while not answer.done() and not self._hurried():
                 with suppress(asyncio.CancelledError):
@@ -229,41 +229,3 @@ class _PlainDataUnpickler(pickle.Unpickler):
         if not isinstance(found, type) or found.__module__ != module:
             raise pickle.UnpicklingError(f"{module}.{name} is not plain data")
         return found
-
-
-async def open_pipes(source: int, sink: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-    """One stream over two descriptors, which it takes over. They may be pipes, or both the same socket."""
-    ours, theirs = socket.socketpair()
-
-    def receive(into: socket.socket) -> None:
-        with into, open(source, "rb", buffering=0) as file:
-            with suppress(OSError):
-                while data := file.read(CHUNK):
-                    with suppress(OSError):  # read on, so that the writer never meets a broken pipe
-                        into.sendall(data)
-            with suppress(OSError):
-                into.shutdown(socket.SHUT_WR)
-
-    def send() -> None:
-        with theirs, suppress(OSError), open(sink, "wb") as file:
-            while data := theirs.recv(CHUNK):
-                file.write(data)
-                file.flush()
-
-    threading.Thread(target=receive, args=(theirs.dup(),), daemon=True).start()
-    threading.Thread(target=send, daemon=True).start()
-    return await asyncio.open_connection(sock=ours, limit=CHUNK)
-
-
-async def send_file(file: IO[bytes], write: Write) -> None:
-    file.seek(0)
-    while chunk := file.read(CHUNK):
-        await write(chunk)
-
-
-def writing_to(file: IO[bytes]) -> Write:
-    async def write(chunk: bytes) -> None:
-        file.write(chunk)
-        file.flush()
-
-    return write
