@@ -7,7 +7,7 @@ import sys
 import tempfile
 import uuid
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from agent_team.errors import EatError
@@ -102,9 +102,6 @@ class NodeAgent:
         workspace = Workspace(repo, task, places, self._processes, machine)
         self._runner = LocalRunner(workspace, Leases(gpus, env), self._heldout)
         self._unleased = self._runner.open_device(Need("", 1, (), False, _ignore, _ignore))
-        server = await asyncio.start_server(self._to_gateway, "127.0.0.1", 0)
-        self._gateway = f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
-        self._held.callback(server.close)
         warnings = [f"evals are not isolated there: {unconfined}"] if unconfined else []
         if lacking := [link for link in briefing.links if not (repo.root / link).exists()]:
             warnings.append(f"it lacks {some(lacking)}; {task.folder}/{SETUP} can make what the evals need")
@@ -175,13 +172,15 @@ class NodeAgent:
     ) -> tuple[Measurement, set[str], bool]:
         """Run the eval. Returns its result, and the build's `touched` and `installs` as they are now.
 
-        `gateway` is the address in `extra` that must be replaced by this node's forwarding port.
+        `gateway` is an address in `extra`. A loopback port, open only while the eval runs, takes its place.
         """
         build = self._builds[number]
-        here = {
-            name: value.replace(gateway, self._gateway) if gateway else value for name, value in extra.items()
-        }
-        result = await self._devices[device].run(build, here, timeout, known)
+        with closing(await asyncio.start_server(self._to_gateway, "127.0.0.1", 0)) as server:
+            forwarder = f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
+            here = {
+                name: value.replace(gateway, forwarder) if gateway else value for name, value in extra.items()
+            }
+            result = await self._devices[device].run(build, here, timeout, known)
         if result.killed:
             await asyncio.sleep(_DYING_SECONDS)
         return result, build.touched, build.installs
