@@ -111,7 +111,9 @@ class ClaudeConversation:
                 await end_watchdog(process, hurry)
         with suppress(Exception):
             await client.disconnect()
-        await asyncio.to_thread(self._workspace.processes.sweep, self._orders)
+        watchdog_finished = self._pid_file.exists() and not read_utf8(self._pid_file)
+        if not watchdog_finished:
+            await asyncio.to_thread(self._workspace.processes.sweep, self._orders)
 
     async def _connect(self) -> sdk.ClaudeSDKClient:
         self._pid_file.unlink(missing_ok=True)

@@ -225,9 +225,12 @@ def main() -> int:
     orders = _from_json(os.environ.pop(ORDERS))
     env = {name: value for name, value in os.environ.items() if name not in orders["drop"]}
     watchdog = Watchdog(orders["parent"])
+    pid_file = os.open(orders["pid_file"] or os.devnull, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+    os.write(pid_file, b"%d" % os.getpid())
+    code = watchdog.watch(orders | {"command": orders["command"] + sys.argv[1:]}, env | orders["env"])
     if orders["pid_file"]:
-        os.write(os.open(orders["pid_file"], os.O_WRONLY | os.O_CREAT | os.O_TRUNC), b"%d" % os.getpid())
-    return watchdog.watch(orders | {"command": orders["command"] + sys.argv[1:]}, env | orders["env"])
+        os.ftruncate(pid_file, 0)  # which tells the harness that there is nothing left to look for
+    return code
 
 
 def serve() -> int:
