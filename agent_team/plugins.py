@@ -14,8 +14,14 @@ _NOUNS = {"eat.strategies": "strategy", "eat.agents": "agent", "eat.runners": "r
 
 
 @cache
-def _installed(group: Group) -> tuple[EntryPoint, ...]:
-    return tuple(entry_points(group=group))
+def _registered() -> tuple[EntryPoint, ...]:
+    """Looking them up reads every installed package, so it is done once for all groups."""
+    found = entry_points()
+    return tuple(entry for group in get_args(Group) for entry in found.select(group=group))
+
+
+def _installed(group: Group) -> list[EntryPoint]:
+    return [entry for entry in _registered() if entry.group == group]
 
 
 def plugin_names(group: Group) -> list[str]:
@@ -55,7 +61,7 @@ def whose_bug(error: BaseException) -> str:
 
 def _imported_from_other_packages() -> dict[str, str]:
     """The name under which each plug-in was installed, by its top-level module."""
-    entries = [entry for group in get_args(Group) for entry in _installed(group)]
+    entries = _registered()
     return {
         _package_of(entry.module): entry.dist.name if entry.dist else entry.module
         for entry in entries

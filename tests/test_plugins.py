@@ -38,9 +38,9 @@ def installed(tmp_path, monkeypatch):
     (metadata / "entry_points.txt").write_text("[eat.strategies]\nmine = mine:Mine\nbroken = missing:Gone\n")
     (tmp_path / "mine.py").write_text(MODULE)
     monkeypatch.syspath_prepend(tmp_path)
-    plugins._installed.cache_clear()
+    plugins._registered.cache_clear()
     yield
-    plugins._installed.cache_clear()
+    plugins._registered.cache_clear()
     sys.modules.pop("mine", None)
 
 

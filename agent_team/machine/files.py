@@ -13,6 +13,7 @@ from pathlib import Path
 
 MAX_DEPTH = 100
 """Nothing that lies under more folders than this is looked at or stored."""
+_LONGEST_PATH = os.pathconf("/", "PC_PATH_MAX")
 
 
 def remove(path: Path) -> None:
@@ -30,12 +31,12 @@ def remove(path: Path) -> None:
             raise OSError(f"Cannot remove {path}: {done.stderr.decode(errors='replace')[-300:]}") from None
 
 
-def entries_of(folder: Path) -> list[os.DirEntry[str]]:
+def entries_of(folder: Path | str) -> list[os.DirEntry[str]]:
     """A folder's entries, even if an agent has made it unreadable. Empty if it is gone or out of reach."""
     try:
         return list(os.scandir(folder))
     except PermissionError:
-        folder.chmod(stat.S_IRWXU)
+        Path(folder).chmod(stat.S_IRWXU)
         return list(os.scandir(folder))
     except OSError as error:
         if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG):
@@ -45,14 +46,18 @@ def entries_of(folder: Path) -> list[os.DirEntry[str]]:
 
 def walk(root: Path, prefix: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
     """Everything below `root`, to `MAX_DEPTH`, parents first. The caller may delete a folder to skip it."""
-    longest = os.pathconf("/", "PC_PATH_MAX")
-    for entry in entries_of(root / prefix):
-        if len(os.fsencode(entry.path)) >= longest:
+    return _walk(root / prefix, prefix, MAX_DEPTH - prefix.count("/"))
+
+
+def _walk(folder: Path | str, prefix: str, levels_left: int) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    for entry in entries_of(folder):
+        path = entry.path
+        if (len(path) if path.isascii() else len(os.fsencode(path))) >= _LONGEST_PATH:
             continue
         is_folder = entry.is_dir(follow_symlinks=False)
         yield prefix + entry.name, entry
-        if is_folder and prefix.count("/") < MAX_DEPTH:
-            yield from walk(root, f"{prefix}{entry.name}/")
+        if is_folder and levels_left > 0:
+            yield from _walk(path, f"{prefix}{entry.name}/", levels_left - 1)
 
 
 def link_chain(path: Path, hops: int = 40) -> list[Path]:

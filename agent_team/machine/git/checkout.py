@@ -199,7 +199,7 @@ class Checkout:
         while waiting:
             prefix, folder = waiting.pop()
             committed = self.repo.entries(folder)
-            for entry in entries_of(self.root / prefix):
+            for entry in entries_of(f"{self.root}/{prefix}"):
                 wanted = committed.get(entry.name)
                 if not entry.is_dir(follow_symlinks=False):
                     if not wanted or wanted.mode == FOLDER:
