@@ -164,7 +164,7 @@ def measure(name: str, size: int, seeds: list[int]) -> tuple[float, float]:
         del problems[len(expected) :]
         answers = list(_answers("candidate", references, problems, allowed))
         slowest_hand_over = max(expected[1:], key=lambda answer: answer.outside - answer.claimed)
-        timed = []
+        timed: list[tuple[float, float]] = []
         deadline = perf_counter() + _MAX_STEP_SECONDS
         for number in range(1, len(problems)):
             if timed and perf_counter() > deadline:
