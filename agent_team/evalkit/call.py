@@ -14,7 +14,7 @@ from typing import Any
 from . import wire
 from .arrays import Array, Arrays, Slot
 from .child import ChildProcess
-from .cores import first_core, pinned
+from .cores import last_core, pinned
 from .errors import BadProblem, Rejected
 from .timing import Clocks
 
@@ -149,7 +149,7 @@ class Batch:
         before the inputs are written, and the fastest of those copies is subtracted.
         """
         child = self._child
-        core = first_core(child.pid)
+        core = last_core(child.pid)
         child.ask(wire.PREPARE_SINGLES, self._layout(with_probes=False, core=core))
         with pinned(core):
             totals, copies = zip(*(self._run_one(index, limit) for index in range(len(self._calls))))

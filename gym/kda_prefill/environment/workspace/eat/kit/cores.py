@@ -5,17 +5,21 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 CAN_PIN = hasattr(os, "sched_setaffinity")
+_PROCESSOR_FIELD = 36  # of /proc/PID/stat, counted from the field after the name
 
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if CAN_PIN else os.cpu_count() or 1
 
 
-def first_core(pid: int) -> int:
-    """The first of the cores that the process's main thread may use."""
-    return min(os.sched_getaffinity(pid)) if CAN_PIN else 0
+def last_core(pid: int) -> int:
+    """Where the process's main thread last ran. Its data is cached there, and its workers are elsewhere."""
+    if not CAN_PIN:
+        return 0
+    return int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[_PROCESSOR_FIELD])
 
 
 @contextmanager
