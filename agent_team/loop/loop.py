@@ -92,7 +92,7 @@ class Loop:
         context.journal.append(IterationFinished(loop=self._path, n=context.n, failure=failure, idle=idle))
 
     def _preparing_checkouts(self, iteration: Iteration, *kinds: str) -> AbstractAsyncContextManager[None]:
-        """Cleans the next checkouts while an agent talks. Not without a sandbox, as it could then write in them."""
+        """Cleans the next checkouts while an agent talks. An agent that has no sandbox could write in them."""
         workspace = self.whole.workspace
         if self._path or not workspace.isolated:
             return nullcontext()

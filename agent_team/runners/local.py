@@ -203,7 +203,9 @@ class LocalDevice:
         lease = self.lease
         argv = ["bash", f"{task.heldout}/eval.sh"] if build.heldout else task.script("eval.sh")
         command = await asyncio.to_thread(self._command, build, argv, extra)
-        done = await self._workspace.processes.run(command, timeout, lease.watch if lease else None)
+        done = await self._workspace.processes.run(
+            command, timeout, lease.watch if lease and lease.gpus else None
+        )
         result = await self._judge(build, done, timeout, known)
         return replace(result, disturbed=lease.disturbed, unwatched=lease.unwatched) if lease else result
 

@@ -3,11 +3,13 @@
 import asyncio
 import os
 import signal
+import sys
 
 import psutil
 import pytest
 
 from agent_team.machine.clock import Clock
+from agent_team.machine.process import watchdog_pool
 from agent_team.machine.process.commands import Command, Processes
 
 ENV = {"PATH": os.defpath}
@@ -92,3 +94,30 @@ def test_idle_watchdogs_end_with_the_run(tmp_path):
         idle = watchdog_of(processes, tmp_path)
         assert idle.is_running()
     assert not idle.is_running()
+
+
+def test_the_gpus_watch_knows_a_later_commands_start_and_checkout(processes, tmp_path):
+    earlier = watchdog_of(processes, tmp_path)
+    seen = {}
+
+    async def watch(pid):
+        await asyncio.sleep(0.1)
+        seen.update(pid=pid, root=psutil.Process(pid).environ().get("EAT_ROOT"))
+        (tmp_path / "seen").touch()
+
+    script = "until [ -e seen ]; do sleep 0.02; done"
+    command = Command(["bash", "-c", script], tmp_path, ENV | {"EAT_ROOT": str(tmp_path)})
+    assert asyncio.run(processes.run(command, 30, watch)).code == 0
+    assert seen["pid"] != earlier.pid and seen["root"] == str(tmp_path)
+
+
+def test_a_watchdog_that_cannot_start_says_why(processes, tmp_path, monkeypatch):
+    monkeypatch.setattr(watchdog_pool, "WATCHDOG", (sys.executable, "-c", "import no_such_module"))
+    done = run(processes, tmp_path, "true")
+    assert done.code == 1 and "no_such_module" in done.output
+
+
+def test_a_command_starts_with_no_signal_blocked(processes, tmp_path):
+    script = "import signal; print(len(signal.pthread_sigmask(signal.SIG_BLOCK, [])))"
+    done = asyncio.run(processes.run(Command([sys.executable, "-Sc", script], tmp_path, ENV), 30))
+    assert done.stdout == b"0\n"

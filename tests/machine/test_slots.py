@@ -91,3 +91,10 @@ def test_a_checkout_that_cannot_be_prepared_is_free_and_unprepared(repo, slots):
     slots.release(checkout)
     prepare(slots, "0" * 40, "role")
     assert slots.take("role") is checkout and checkout.prepared_at is None
+
+
+def test_a_repository_with_submodules_is_not_prepared(repo, slots):
+    slots.release(used(slots, "role", repo.head()))
+    (repo.root / ".gitmodules").touch()
+    prepare(slots, repo.head(), "role")
+    assert slots.take("role").prepared_at is None

@@ -49,15 +49,15 @@ class Checkout:
 
     def prepare(self, commit: str) -> None:
         """Do the slow part of the next reset now. Until that reset, nothing may run here or be able to write here."""
-        self.reset(commit)
-        if not self.submodule_paths():
+        if not self._may_have_submodules:
+            self.reset(commit)
             self.prepared_at = commit
 
     def reset(self, commit: str, branches: Mapping[str, str] | None = None) -> None:
         """Make this exactly `commit`, with empty caches and a new private clone."""
         prepared_at = self.prepared_at
         self.prepared_at = None
-        if prepared_at and self.exists():
+        if prepared_at and self.exists() and not self._may_have_submodules:
             if commit != prepared_at:
                 self._git("read-tree", "--reset", "-u", commit)
             self._point_clone_at(commit, branches or {})
@@ -163,7 +163,7 @@ class Checkout:
         return {ref: commit for commit, ref in (line.split("\t") for line in listing.split("\n") if line)}
 
     def submodule_paths(self) -> list[str]:
-        return list(self._gitlinks()) if (self.repo.root / ".gitmodules").exists() else []
+        return list(self._gitlinks()) if self._may_have_submodules else []
 
     def object_folders(self) -> list[Path]:
         """Where the private clones' history lies; a sandbox must show these."""
@@ -246,6 +246,10 @@ class Checkout:
             + ("[extensions]\nobjectFormat = sha256\n" if sha256 else "")
         )
 
+    @property
+    def _may_have_submodules(self) -> bool:
+        return (self.repo.root / ".gitmodules").exists()
+
     def _gitlinks(self) -> dict[str, str]:
         if not self._index.exists():
             return {}
@@ -255,7 +259,7 @@ class Checkout:
 
     def _submodules(self) -> dict[str, tuple["Checkout", str]]:
         """The submodules that the user has checked out, each with its pinned commit."""
-        if not (self.repo.root / ".gitmodules").exists():
+        if not self._may_have_submodules:
             return {}
         return {
             path: (Checkout(Repo.find(self.repo.root / path), self.slot, root=self.root / path), pinned)

@@ -6,7 +6,7 @@ import os
 import signal
 import uuid
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -96,19 +96,22 @@ class Processes:
         timeout: float | None,
         watch: Callable[[int], Coroutine[None, None, None]] | None = None,
     ) -> Finished:
-        """Run to the end. When this returns, no descendant of the command is alive."""
-        process = self._pool.take(command.env.get("HOME"))
-        try:
-            with _Output(command.hear) as output:
-                output.connect(process, command.cwd)
-                watcher = asyncio.create_task(watch(process.pid)) if watch else None
-                try:
-                    return await self._follow(process, command, output, timeout)
-                finally:
-                    if watcher:
-                        watcher.cancel()
-        finally:
-            self._pool.give_back(process)
+        """Run to the end. When this returns, no descendant of the command is alive.
+
+        `watch` runs meanwhile. It is given the pid of a new watchdog, whose start is also the command's.
+        """
+        with ExitStack() as stack:
+            output = stack.enter_context(_Output(command.hear))
+            folder = os.open(command.cwd, os.O_RDONLY | os.O_DIRECTORY)
+            stack.callback(os.close, folder)
+            stdout, stderr = output.open_pipe(1), output.open_pipe(2)
+            idle = None if watch else self._pool.take()
+            process = idle or WatchdogProcess(command.env, errors=stderr)
+            stack.callback(self._pool.give_back, process)
+            process.hand_over([folder, stdout, stderr])
+            if watch:
+                stack.callback(asyncio.create_task(watch(process.pid)).cancel)
+            return await self._follow(process, command, output, timeout)
 
     async def _follow(
         self, process: WatchdogProcess, command: Command, output: "_Output", timeout: float | None
@@ -127,6 +130,7 @@ class Processes:
             code = running.result()
             if code < 0:
                 await asyncio.to_thread(_kill_marked, mark)
+            output.close_write_ends()
             await happened(output.closed, 2)
         except asyncio.CancelledError:
             running.cancel()
@@ -150,7 +154,7 @@ class Processes:
 
 
 def _as_bytes(command: Command) -> dict[str, object]:
-    """The watchdog's Python may have another locale than this one, so it gets nothing to encode."""
+    """The watchdog's Python may have another locale than this one, so all text is sent as bytes."""
     env = {name: value for name, value in command.env.items() if name != watchdog.MARK}
     return {
         "command": list(map(os.fsencode, command.argv)),
@@ -177,6 +181,7 @@ class _Output:
         self._hear = hear
         self._loop = asyncio.get_running_loop()
         self._pipes: dict[int, int] = {}
+        self._write_ends: list[int] = []
         self.streams = {1: bytearray(), 2: bytearray()}
         self.flooded = False
         self.closed = asyncio.Event()
@@ -185,22 +190,22 @@ class _Output:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close_write_ends()
         for stream in list(self._pipes):
             self._close(stream)
 
-    def connect(self, process: WatchdogProcess, cwd: Path) -> None:
-        """Give the watchdog the command's folder, and a pipe for each stream."""
-        given = [os.open(cwd, os.O_RDONLY | os.O_DIRECTORY)]
-        try:
-            for stream in self.streams:
-                self._pipes[stream], write_end = os.pipe()
-                given.append(write_end)
-                os.set_blocking(self._pipes[stream], False)
-                self._loop.add_reader(self._pipes[stream], self._read, stream)
-            process.hand_over(given)
-        finally:
-            for descriptor in given:
-                os.close(descriptor)
+    def open_pipe(self, stream: int) -> int:
+        """Returns the end for the command to write to."""
+        self._pipes[stream], write_end = os.pipe()
+        self._write_ends.append(write_end)
+        os.set_blocking(self._pipes[stream], False)
+        self._loop.add_reader(self._pipes[stream], self._read, stream)
+        return write_end
+
+    def close_write_ends(self) -> None:
+        """Not before the watchdog has them: macOS can lose a descriptor that is closed while it is being sent."""
+        while self._write_ends:
+            os.close(self._write_ends.pop())
 
     def _read(self, stream: int) -> None:
         data = os.read(self._pipes[stream], 2**18)

@@ -29,6 +29,7 @@ ORDERS = "EAT_WATCHDOG"
 MARK = "EAT_KEPT_BY"
 SHORT_GRACE = 2.0
 CLEANUP_LIMIT = 120.0
+_ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1)
 _LINUX = sys.platform == "linux"
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
@@ -102,7 +103,7 @@ class Watchdog:
         os.set_blocking(write_end, False)
         signal.set_wakeup_fd(write_end, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        for signum in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1):
+        for signum in _ENDING_SIGNALS:
             signal.signal(signum, lambda number, _: self.told.add(number))
 
     def orphaned(self) -> bool:
@@ -125,13 +126,18 @@ class Watchdog:
 
     def start(self, command: "list[Any]", env: "dict[Any, Any]", terminal: bool = False) -> int:
         """Words and variables may be text or bytes."""
+        # Until the child has dropped this process's handlers, they would swallow a signal that is meant for it.
+        blocked_before = signal.pthread_sigmask(signal.SIG_BLOCK, _ENDING_SIGNALS)
         if pid := os.fork():
+            signal.pthread_sigmask(signal.SIG_SETMASK, blocked_before)
             return pid
         try:
             die_with_parent()
             take_terminal() if terminal else os.setsid()  # so that the command's `kill 0` can't reach its watchdog
-            for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-                signal.signal(ignored_by_python, signal.SIG_DFL)
+            ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
+            for signum in (*_ENDING_SIGNALS, *ignored_by_python):
+                signal.signal(signum, signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_SETMASK, blocked_before)
             os.execvpe(command[0], command, env | {MARK: self.mark})
         except (OSError, ValueError) as error:
             os.write(2, f"cannot run {os.fsdecode(command[0])}: {error}\n".encode(errors="replace"))

@@ -24,9 +24,14 @@ _MAX_IDLE = 4
 class WatchdogProcess:
     """The harness's end of `watchdog.serve`."""
 
-    def __init__(self, home: str | None) -> None:
-        # It is our own Python, so it gets only what that needs to find its libraries.
-        needed = {"HOME": home, "LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH")}
+    def __init__(self, env: Mapping[str, str], errors: int) -> None:
+        """`env` and `errors` are the variables and the error output of its first command."""
+        # It is our own Python, so it gets little more than what that needs to find its libraries.
+        needed = {
+            "HOME": env.get("HOME"),
+            "LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH"),
+            "EAT_ROOT": env.get("EAT_ROOT"),  # by which the watch on a GPU knows the command's servers
+        }
         self._channel, other_end = socket.socketpair()
         with other_end:
             self._process = subprocess.Popen(
@@ -35,7 +40,7 @@ class WatchdogProcess:
                 env={name: value for name, value in needed.items() if value},
                 stdin=other_end.fileno(),
                 stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
+                stderr=errors,
                 start_new_session=True,
             )
         self._channel.setblocking(False)
@@ -49,7 +54,7 @@ class WatchdogProcess:
         return self._process.poll() is None
 
     def hand_over(self, descriptors: Sequence[int]) -> None:
-        """The next command's folder, output and error output. The caller may close its own copies at once."""
+        """The next command's folder, output and error output."""
         self.is_idle = False
         with suppress(ConnectionError):  # it was killed, as `run` will find
             socket.send_fds(self._channel, [b"."], descriptors)
@@ -88,12 +93,12 @@ class WatchdogPool:
     def __init__(self) -> None:
         self._idle: list[WatchdogProcess] = []
 
-    def take(self, home: str | None) -> WatchdogProcess:
+    def take(self) -> WatchdogProcess | None:
         while self._idle:
             if (process := self._idle.pop()).is_alive:
                 return process
             process.dismiss()
-        return WatchdogProcess(home)
+        return None
 
     def give_back(self, process: WatchdogProcess) -> None:
         if process.is_idle and len(self._idle) < _MAX_IDLE:
