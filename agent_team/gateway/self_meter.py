@@ -23,6 +23,7 @@ MAIN = ""
 _OPENING_TOKENS = 20_000
 """What a program puts before the first prompt: its tools and its own instructions."""
 _POLL_SECONDS = 0.02
+_ROUNDING_USD = 1e-6
 
 
 @dataclass
@@ -128,7 +129,10 @@ class SelfMeter:
         total = sum(map(self._price_of, models))
         before = journal.history.ledger.session_totals.get(session, 0.0)
         new = total - before if total >= before else total  # a program that was killed starts again from 0
-        usd = max(0.0, new - self._unsettled_usd)
+        # After a crash, the total may also cover the requests that the launch before had booked.
+        booked = journal.history.ledger.since_total.get(self._token.path, 0.0)
+        covers_them = new >= booked - _ROUNDING_USD
+        usd = max(0.0, new - (booked if covers_them else self._unsettled_usd))
         self._unsettled_usd = 0
         journal.append(
             Charged(path=self._token.path, usd=usd, source="sdk", session=session, session_total_usd=total)

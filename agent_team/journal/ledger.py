@@ -43,6 +43,8 @@ class Ledger:
         """Whether an agent has worked whose cost could only be estimated."""
         self.open: dict[int, RequestOpened] = {}
         self.session_totals: dict[str, float] = {}
+        self.since_total: dict[str, float] = {}
+        """For each agent, what was booked request by request since its program last gave its running total."""
         self._spent: defaultdict[str, float] = defaultdict(float)
         self._recent: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_RECENT_REQUESTS))
 
@@ -128,8 +130,10 @@ class Ledger:
             self.unmetered = True
         elif event.session_total_usd is None:
             self._note_request(event.path, event.usd)
+            self.since_total[event.path] = self.since_total.get(event.path, 0.0) + event.usd
         else:
             self.session_totals[event.session] = event.session_total_usd
+            self.since_total.pop(event.path, None)
 
     def _note_request(self, path: str, usd: float) -> None:
         for prefix in prefixes(path):

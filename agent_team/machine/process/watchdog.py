@@ -94,6 +94,7 @@ class Watchdog:
         if os.getpgrp() != os.getpid():
             os.setsid()  # so that a signal to the harness's group leaves the watchdog to do its job
         _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+        _prctl(_PR_SET_PDEATHSIG, signal.SIGCHLD)  # only wakes it, at once, when the harness dies
         self.parent = parent
         self.grace = 0.0
         self.mark = ""
