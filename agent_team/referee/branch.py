@@ -13,6 +13,11 @@ def run_ref(history: History, name: str) -> str:
     return f"refs/eat/{history.run.run_id}/{name}"
 
 
+def before_rebase_ref(history: History, best: str) -> str:
+    """The ref that keeps a best commit which `eat rebase` has replaced."""
+    return run_ref(history, f"before-rebase/{best[:12]}")
+
+
 def require_movable(repo: Repo, name: str = "") -> None:
     """`name` is the run's."""
     branch = branch_name(name)
@@ -44,8 +49,8 @@ def _move_branch(repo: Repo, history: History) -> str:
     if repo.checked_out(ref):
         return f"{branch} is checked out, so it was not moved. The best is {best}."
     warning = ""
-    # The branch is one commit behind after each promotion, and a crash may have left it there.
-    if found and found != repo.resolve(f"{best}^"):
+    # After a promotion or a rebase the branch is still on the earlier best, and a crash may have left it there.
+    if found and found not in (repo.resolve(f"{best}^"), repo.resolve(before_rebase_ref(history, found))):
         aside = run_ref(history, f"moved/{found[:12]}")
         repo.set_ref(aside, found)
         warning = (

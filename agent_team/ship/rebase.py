@@ -14,7 +14,7 @@ from agent_team.journal.lock import is_alive, locked
 from agent_team.machine.git.merge import Merge, merge_trees
 from agent_team.machine.git.repo import Repo
 from agent_team.referee.boundary import pinned_tree
-from agent_team.referee.branch import require_movable, run_ref
+from agent_team.referee.branch import before_rebase_ref, require_movable, restore_branch
 from agent_team.referee.pinning import Commits, pin
 from agent_team.run.offline import lone_evaluator, scratch_folder
 from agent_team.run.preflight import Preflight
@@ -31,12 +31,13 @@ def rebase(preflight: Preflight, say: Callable[[str], None]) -> str:
     with locked(preflight.record), closing(Journal(preflight.record, preflight.redactor)) as journal:
         history = journal.history
         run = history.run
+        journal.listeners.append(lambda event: say(event.text) if isinstance(event, Warned) else None)
         if preflight.commit == history.pinned.baseline_commit:
+            asyncio.run(restore_branch(preflight.repo, journal))  # a crash may have come before its move
             return "The run already stands on your HEAD."
         require_same_task(preflight.repo, preflight.commit, preflight.task, history)
         require_movable(preflight.repo, run.name)
         commits = carried(preflight.repo, history, preflight.commit, preflight.task.rules)
-        journal.listeners.append(lambda event: say(event.text) if isinstance(event, Warned) else None)
         say(f"Measuring your HEAD, {preflight.commit[:12]}, and the best on top of it.")
         asyncio.run(_measure(preflight, journal, commits))
         start = show_score(history.pinned.baseline_score)
@@ -89,7 +90,7 @@ async def _measure(preflight: Preflight, journal: Journal, commits: Commits) -> 
     edits = repo.changes(history.pinned.baseline_commit, commits.baseline)
     # Work that began before, and lines that a role may start from, get these edits when they are next used.
     edited = [edit.path for edit in edits if preflight.task.rules.may_edit(edit.path)]
-    repo.set_ref(run_ref(history, f"before-rebase/{history.best_commit[:12]}"), history.best_commit)
+    repo.set_ref(before_rebase_ref(history, history.best_commit), history.best_commit)
     with scratch_folder(preflight) as work:
         async with lone_evaluator(preflight, journal, work) as evaluator:
             budget = BudgetScope("", history.launch.settings.budget_usd)

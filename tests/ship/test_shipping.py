@@ -8,6 +8,7 @@ import pytest
 
 from agent_team.errors import EatError, UsageError
 from agent_team.home import record_path
+from agent_team.journal.events import Warned
 from agent_team.journal.journal import read_history
 from agent_team.report.bars import ship_bars
 from agent_team.run.preflight import run_preflight
@@ -209,3 +210,17 @@ def test_a_change_gets_the_reason_of_the_role_that_was_promoted_and_not_of_one_t
     run = Shipped(tmp_path)
     run.team(team("careless tuner"), agent)
     assert {change.reason for change in run.ship().changes} == {"Said by tuner."}
+
+
+def test_a_rebase_that_was_killed_before_it_moved_the_branch_is_finished_by_the_next(tmp_path):
+    run = Shipped(tmp_path).work({"a": 5})
+    before = run.repo.resolve("eat/best")
+    run.commit({"b.txt": "3"})
+    run.rebase()
+    rebased = run.repo.resolve("eat/best")
+    run.repo.set_ref("refs/heads/eat/best", before)
+
+    assert "already stands" in run.rebase()
+    assert run.repo.resolve("eat/best") == rebased != before
+    warnings = read_history(run.repo.root / record_path("")).all_of(Warned)
+    assert not [warning.text for warning in warnings if "was moved" in warning.text]
