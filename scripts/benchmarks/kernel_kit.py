@@ -33,6 +33,7 @@ out = numpy.empty_like(x)
 print(statistics.median(timeit.repeat(lambda: candidate.run(x, out), number=1, repeat=50)))
 """
 _PEAK = "import atexit, resource\natexit.register(lambda: print('PEAK', resource.getrusage(0).ru_maxrss))"
+_LONG_SECONDS = 5e-3
 _ROUNDS = 11
 _VALUES = 2**26
 
@@ -44,6 +45,10 @@ def measure(folder: Path) -> Iterator[Figure]:
     slow, fast = (_seconds(_evaluate(folder, _SPIN.format(seconds=s), 64, "-x")) for s in (200e-6, 20e-6))
     what = "the kit's time for a kernel of 20 us, against one of 200 us"
     yield ratio(what, 1e6 * fast, 1e6 * slow, round(1 / 7, 3), "us")
+
+    kit = _seconds(_evaluate(folder, _SPIN.format(seconds=_LONG_SECONDS), 64, "-x"))
+    what = "how far the kit's time for a kernel of 5 ms is from that"
+    yield Figure(what, f"{1e3 * kit:.3f} ms", 100 * abs(kit / _LONG_SECONDS - 1), 5, "%")
 
     # A shared machine changes its speed from one second to the next, so each eval is set against the loops around it.
     plain = [_plain_seconds(folder)]
