@@ -19,6 +19,7 @@ from agent_team.machine.network import proxy_for
 
 _END_OF_HEAD = b"\r\n\r\n"
 _HEAD_SECONDS = 60
+_REFUSED_BODY_SECONDS = 5
 _OWN_HEADERS = (
     b"host",
     b"connection",
@@ -72,12 +73,14 @@ class AllowlistProxy:
         allowed = where in self._hosts
         self._record(method[:20], host, int(port or 0), target[:500], allowed)
         if not allowed:
+            await _skip_body(headers, reader)
             writer.write(_answer(403, f"The clean room does not allow {where or 'this request'}."))
             return
         url = URL.build(scheme="https" if tunnel else "http", host=host, port=int(port))
         try:
             far = await asyncio.wait_for(self._connect(url), 30)
         except _BROKEN as error:
+            await _skip_body(headers, reader)
             writer.write(_answer(502, f"The clean room's proxy could not reach {where}: {error}"))
             return
         if tunnel:
@@ -150,6 +153,19 @@ async def _exchange(
         far[1].close()
 
 
+async def _skip_body(headers: list[bytes], reader: Reader) -> None:
+    """A client that is still sending when the connection closes sees a reset, and not the reason."""
+    with suppress(*_BROKEN):
+        async with asyncio.timeout(_REFUSED_BODY_SECONDS):
+            left = int(_fields(headers).get(b"content-length", 0))
+            while left > 0:
+                left -= len(await reader.readexactly(min(left, 2**16)))
+
+
+def _fields(headers: list[bytes]) -> dict[bytes, bytes]:
+    return {name.strip().lower(): value for name, _, value in (line.partition(b":") for line in headers)}
+
+
 async def _copy_body(headers: list[bytes], reader: Reader, writer: Writer) -> None:
     async def copy(count: int) -> None:
         while count > 0:
@@ -157,7 +173,7 @@ async def _copy_body(headers: list[bytes], reader: Reader, writer: Writer) -> No
             await writer.drain()
             count -= len(data)
 
-    fields = {name.strip().lower(): value for name, _, value in (line.partition(b":") for line in headers)}
+    fields = _fields(headers)
     if b"chunked" not in fields.get(b"transfer-encoding", b"").lower():
         await copy(int(fields.get(b"content-length", 0)))
         return

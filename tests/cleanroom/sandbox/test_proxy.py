@@ -1,8 +1,9 @@
 """The allowlist proxy, between raw clients and servers on loopback."""
 
 import asyncio
+import http.client
 import json
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 
 import pytest
 
@@ -127,3 +128,16 @@ def test_the_allowed_hosts_follow_the_login_and_the_variables(env, hosts):
 def test_a_wildcard_is_refused():
     with pytest.raises(UsageError, match="not one exact host"):
         allowed_hosts({"EAT_ALLOWED_HOSTS": "*.invalid"})
+
+
+def test_a_client_that_is_still_sending_hears_why_it_was_refused(tmp_path):
+    def post(proxy):
+        with closing(http.client.HTTPConnection("127.0.0.1", proxy)) as connection:
+            connection.request("POST", f"http://127.0.0.1:{proxy}/", body=bytes(32 * 2**20))
+            return connection.getresponse().status
+
+    async def scenario():
+        async with listening(AllowlistProxy([], tmp_path / "log", {}).handle) as proxy:
+            return await asyncio.to_thread(post, proxy)
+
+    assert asyncio.run(scenario()) == 403
