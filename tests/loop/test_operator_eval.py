@@ -1,9 +1,10 @@
 """`eat eval` outside an agent."""
 
+# Tied runs look like a coarse timer, which 4 pairs cannot prove anything with. So the seed has many values.
 EVAL = """a=$(cat src/a.txt)
 echo "METRIC size/a=$a"
 echo "quick=${EAT_QUICK:-} cases=${EAT_CASES:-}"
-echo "SCORE: $(( (a + 1) * (1000 + EAT_SEED % 100) ))"
+echo "SCORE: $(( (a + 1) * (10000000 + EAT_SEED % 1000000) ))"
 """
 
 
