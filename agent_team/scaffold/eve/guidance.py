@@ -29,7 +29,7 @@ _TEXT = (".md", ".txt", ".toml", ".sh", ".py")
 
 
 @dataclass
-class Steering:
+class Instructions:
     """The guidance, notes and prompt variants for an application's workers."""
 
     files: dict[str, bytes] = field(default_factory=dict)
@@ -46,19 +46,19 @@ def with_own_paths(text: str, solver: str, moved: Mapping[str, str] = _MOVED) ->
     return text.replace("`README.md`", "`eat/task.md`")
 
 
-def collect_steering(application: Application, solver: str, given_guidance: Path | None) -> Steering:
-    steering = Steering()
+def collect_instructions(application: Application, solver: str, given_guidance: Path | None) -> Instructions:
+    instructions = Instructions()
     settings = application.settings
     named = settings.text("optimizer.initial_guidance") or settings.text("optimizer.initial_optimizer")
     if given_guidance:
-        _add_guidance(steering, given_guidance.resolve(), f"--guidance {given_guidance}", solver)
+        _add_guidance(instructions, given_guidance.resolve(), f"--guidance {given_guidance}", solver)
     elif named:
-        _add_guidance(steering, _find(application, named), named, solver)
+        _add_guidance(instructions, _find(application, named), named, solver)
     for number, item in enumerate(settings.items("optimizer.workers.items"), 1):
         if not isinstance(item, dict):
             raise UsageError(f"{settings.file}: item {number} of `optimizer.workers.items` has no keys.")
-        _add_worker(steering, application, Settings(settings.file, item), number, solver)
-    return steering
+        _add_worker(instructions, application, Settings(settings.file, item), number, solver)
+    return instructions
 
 
 def _find(application: Application, given: str) -> Path:
@@ -67,18 +67,18 @@ def _find(application: Application, given: str) -> Path:
     return found
 
 
-def _add_guidance(steering: Steering, folder: Path, shown: str, solver: str) -> None:
+def _add_guidance(instructions: Instructions, folder: Path, shown: str, solver: str) -> None:
     files, refused = read_folder(folder)
     if not files:
         raise UsageError(f"{shown} is not a folder with documents or skills in it.")
     if refused:
-        steering.warnings.append(f"The guidance was copied without {listing(refused)}: {LIMITS}.")
+        instructions.warnings.append(f"The guidance was copied without {listing(refused)}: {LIMITS}.")
     for name, file in files.items():
-        steering.files[f"guidance/{name}"] = _rewritten(name, file.content, solver)
+        instructions.files[f"guidance/{name}"] = _rewritten(name, file.content, solver)
 
 
 def _add_worker(
-    steering: Steering, application: Application, item: Settings, number: int, solver: str
+    instructions: Instructions, application: Application, item: Settings, number: int, solver: str
 ) -> None:
     name = item.text("name") or f"variant_{number}"
     prompt = ""
@@ -86,7 +86,7 @@ def _add_worker(
         found = _find(application, given)
         prompt = read_text(found / "ENTRYPOINT.md" if found.is_dir() else found)
     weight = item.number("weight")
-    steering.variants.append(
+    instructions.variants.append(
         {
             "name": name,
             "weight": 1.0 if weight is None else weight,
@@ -98,8 +98,8 @@ def _add_worker(
         if _WORKSPACE_FILES.match(path):
             continue
         content = _rewritten(path, content, solver)
-        shared = steering.files.get(f"notes/{path}", content) == content
-        steering.files[f"notes/{path}" if shared else f"notes/variant_{number}/{path}"] = content
+        shared = instructions.files.get(f"notes/{path}", content) == content
+        instructions.files[f"notes/{path}" if shared else f"notes/variant_{number}/{path}"] = content
 
 
 def _rewritten(name: str, content: bytes, solver: str) -> bytes:

@@ -9,7 +9,7 @@ import yaml
 from agent_team.errors import UsageError
 from agent_team.scaffold.draft import TEMPLATES, Draft, InitRequest, listing, render
 from agent_team.scaffold.eve.application import Application
-from agent_team.scaffold.eve.guidance import collect_steering
+from agent_team.scaffold.eve.guidance import collect_instructions
 from agent_team.scaffold.eve.loop_settings import (
     ensemble_settings,
     run_command,
@@ -35,15 +35,15 @@ def eve_draft(
     folder = solver.relative_to(project.root).as_posix()
     program = project.tracked if project.repo else project.untracked
     steps = collect_steps(application, project.root, program, project.root / project.folder, solver)
-    steering = collect_steering(application, folder, request.guidance)
-    has_guidance = any(name.startswith("guidance/") for name in steering.files)
+    instructions = collect_instructions(application, folder, request.guidance)
+    has_guidance = any(name.startswith("guidance/") for name in instructions.files)
     if has_guidance and (project.root / "eat/guidance").exists() and not request.force:
         raise UsageError("There is already an eat/guidance/. Pass --force to replace it.")
 
     editable = [*_editable(application, solver, folder), *asked.editable]
     ensemble = ensemble_settings(application.settings)
-    if steering.variants:
-        ensemble["variants"] = steering.variants
+    if instructions.variants:
+        ensemble["variants"] = instructions.variants
     config = {
         "editable": editable,
         "protect": [*map(anchored, sorted(matching(editable, steps.scripts))), *asked.protect],
@@ -61,11 +61,11 @@ def eve_draft(
         scripts=steps.scripts,
         rubrics=steps.rubrics,
         expression=_expression(application),
-        notes=sorted(f"eat/{name}" for name in steering.files if name.startswith("notes/")),
+        notes=sorted(f"eat/{name}" for name in instructions.files if name.startswith("notes/")),
     )
     files = {
         **steps.files,
-        **steering.files,
+        **instructions.files,
         "task.md": goal,
         "eval.sh": (TEMPLATES / "eve_eval.sh").read_bytes(),
         "eve.py": (TEMPLATES / "eve.py").read_bytes(),
@@ -73,7 +73,7 @@ def eve_draft(
         "eve.json": _eval_settings(application, folder, steps),
         "config.yaml": _config_text(config, application),
     }
-    warnings = [*steps.warnings, *steering.warnings, *_warnings(application, project, solver)]
+    warnings = [*steps.warnings, *instructions.warnings, *_warnings(application, project, solver)]
     notes = _notes(application, steps, has_goal=bool(request.goal or statements))
     return Draft(files, tuple(sorted(program)), link, tuple(notes), tuple(warnings))
 
