@@ -48,6 +48,11 @@ class AgentRequest:
     env: Mapping[str, str]
     wishes: Wishes
 
+    def has_agent_made_for(self, model: str) -> bool:
+        """Whether one of the agents that the launch names is made for this model."""
+        configs = agent_configs(self.task)
+        return any(plugin_of(configs[name]).is_made_for(model) for name in self.wishes.names)
+
 
 @dataclass(frozen=True)
 class AgentHost:
@@ -86,6 +91,10 @@ class AgentPlugin(ABC):
     def can_use(self, request: AgentRequest, model: str) -> bool:
         """Whether it can run one of the models that the launch names."""
         return True
+
+    def is_made_for(self, model: str) -> bool:
+        """Whether the model is its maker's own, so that other agents leave it to this one."""
+        return False
 
     def own_model(self, request: AgentRequest) -> str | None:
         """The model that its own settings name."""

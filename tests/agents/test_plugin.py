@@ -1,22 +1,29 @@
-"""An agent program from another package."""
+"""Which agent gets which of a launch's models."""
 
-PLUGIN = """
-from agent_team.testing import FakeAgent
+import pytest
 
-plugin = FakeAgent(lambda turn: turn.write("src/a.txt", "5") or "Done.", usd=0.25)
-"""
+from agent_team.agents.claude.plugin import plugin as claude
+from agent_team.agents.plugin import AgentRequest, Wishes
+from agent_team.task.config import Config
+from agent_team.task.config.agents import AgentConfig
+
+PROXY = {"ANTHROPIC_BASE_URL": "http://127.0.0.1:1"}
 
 
-def test_an_installed_program_runs_under_its_own_name_and_a_missing_one_is_refused(project):
-    project.write(
-        {
-            "../site/mine.py": PLUGIN,
-            "../site/mine-1.dist-info/METADATA": "Metadata-Version: 2.1\nName: mine\nVersion: 1\n",
-            "../site/mine-1.dist-info/entry_points.txt": "[eat.agents]\nmine = mine:plugin\n",
-        }
+@pytest.mark.parametrize(
+    ("names", "env", "model", "can_use"),
+    [
+        (["claude"], {}, "gpt-6.1-sol", False),
+        (["claude"], PROXY, "gpt-6.1-sol", True),
+        (["claude", "codex"], PROXY, "gpt-6.1-sol", False),
+        (["claude", "renamed"], PROXY, "gpt-6.1-sol", False),
+        (["claude", "codex"], PROXY, "qwen3", True),
+        (["claude", "codex"], {}, "sonnet", True),
+    ],
+)
+def test_claude_code_leaves_a_model_to_the_agent_that_is_made_for_it(names, env, model, can_use):
+    task = Config(agents={"renamed": AgentConfig(program="codex")})
+    request = AgentRequest(
+        "claude", AgentConfig(program="claude"), task, env, Wishes(names, [model], None, {})
     )
-    project.create(agents={"other": {"program": "mine"}})
-    assert "'mine' is not installed; choose from claude, codex" in project.solo(code=2)
-    project.solo("--agent=mine", env={"PYTHONPATH": str(project.folder / "site")})
-    assert project.best("src/a.txt") == "5"
-    assert [event["usd"] for event in project.events("charged")] == [0.25]
+    assert claude.can_use(request, model) == can_use

@@ -55,9 +55,10 @@ class ClaudePlugin(AgentPlugin):
     def can_use(self, request: AgentRequest, model: str) -> bool:
         if model == request.wishes.variables.get("ANTHROPIC_MODEL") or is_claude(model):
             return True
-        # A proxy may serve OpenAI's models to Claude Code.
-        proxied = bool(request.env.get("ANTHROPIC_BASE_URL")) and "codex" not in request.wishes.names
-        return proxied or not is_openai(model)
+        if request.has_agent_made_for(model):
+            return False
+        has_proxy = bool(request.env.get("ANTHROPIC_BASE_URL"))  # which may serve OpenAI's models too
+        return has_proxy or not is_openai(model)
 
     def full_model_name(self, config: AgentConfig, env: Mapping[str, str], model: str | None) -> str | None:
         return model if config.base_url else full_name(model, env)

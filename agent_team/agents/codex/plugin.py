@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from agent_team.agents.claude.models import is_claude
 from agent_team.agents.codex.login import KEY_VARIABLES, is_bundled, require_codex, stored_login
-from agent_team.agents.codex.models import DEFAULT_MODEL
+from agent_team.agents.codex.models import DEFAULT_MODEL, is_openai
 from agent_team.agents.plugin import AgentHost, AgentPlugin, AgentRequest, Login
 from agent_team.agents.profiles import Profile
 from agent_team.agents.protocol import Agent
@@ -36,6 +36,9 @@ class CodexPlugin(AgentPlugin):
 
     def can_use(self, request: AgentRequest, model: str) -> bool:
         return model != request.wishes.variables.get("ANTHROPIC_MODEL") and not is_claude(model)
+
+    def is_made_for(self, model: str) -> bool:
+        return is_openai(model)
 
     def own_model(self, request: AgentRequest) -> str | None:
         config = request.config
