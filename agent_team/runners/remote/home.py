@@ -70,17 +70,17 @@ class Home:
             remove(self._slot / "version")
         root = self._slot / "repo"
         for path, commit in {"": briefing.commit, **briefing.submodules}.items():
-            (root / path).mkdir(parents=True, exist_ok=True)
-            run_git(
-                root / path, "init", "--quiet", "--template=", f"--object-format={briefing.object_format}"
-            )
-            repo = Repo.find(root / path)
-            await asyncio.to_thread(self._lfs.serve, repo)
+            repo = await asyncio.to_thread(self._open_repository, root / path)
             await self.fetch(repo, commit, path)
-            remove(repo.git_dir / "index.lock")
-            await asyncio.to_thread(repo.git, "read-tree", "--reset", "-u", commit)
-            repo.set_ref("HEAD", commit)
-        return Repo.find(root)
+            await asyncio.to_thread(_switch_to, repo, commit)
+        return await asyncio.to_thread(Repo.find, root)
+
+    def _open_repository(self, root: Path) -> Repo:
+        root.mkdir(parents=True, exist_ok=True)
+        run_git(root, "init", "--quiet", "--template=", f"--object-format={self._briefing.object_format}")
+        repo = Repo.find(root)
+        self._lfs.serve(repo)
+        return repo
 
     @property
     def is_set_up(self) -> bool:
@@ -89,10 +89,9 @@ class Home:
     async def fetch(self, repo: Repo, commit: str, submodule: str = "") -> None:
         """Get a commit, unless it is here. Its ref is written last, after all of its objects and LFS files."""
         async with self._fetching:
-            if repo.resolve(f"{_RECEIVED}/{commit}"):
+            if await asyncio.to_thread(repo.resolve, f"{_RECEIVED}/{commit}"):
                 return
-            latest = ("--sort=-committerdate", f"--count={_MAX_KNOWN}", "--format=%(objectname)", _RECEIVED)
-            known = [*repo.git("for-each-ref", *latest).split(), *filter(None, [repo.resolve("HEAD")])]
+            known = await asyncio.to_thread(_latest_commits, repo)
             with tempfile.TemporaryFile(dir=self._folder) as file:
                 refs = await self._supply.objects(submodule, commit, known, writing_to(file))
                 how = ("unpack-objects", "-q") if file.tell() < _SMALL_PACK else ("index-pack", "--stdin")
@@ -101,10 +100,7 @@ class Home:
             await self._lfs.fill(repo, commit, partial(self._supply.checked_out, submodule, commit))
             if refs.shallow:
                 write_whole(repo.git_dir / "shallow", refs.shallow)
-            updates = {**refs.tags, f"{_RECEIVED}/{commit}": commit}
-            with suppress(GitError):  # another node agent is writing the same
-                lines = "".join(f"update {ref} {sha}\n" for ref, sha in updates.items())
-                repo.git("update-ref", "--stdin", stdin=lines.encode(errors="surrogateescape"))
+            await asyncio.to_thread(_write_refs, repo, {**refs.tags, f"{_RECEIVED}/{commit}": commit})
 
     async def set_up(
         self, repo: Repo, task: Task, processes: Processes, env: Mapping[str, str], log: Callable[[str], None]
@@ -138,6 +134,24 @@ class Home:
 
 def missing_links(repo: Repo, task: Task) -> list[str]:
     return [link for link in task.config.link or () if not (repo.root / link).exists()]
+
+
+def _switch_to(repo: Repo, commit: str) -> None:
+    remove(repo.git_dir / "index.lock")
+    repo.git("read-tree", "--reset", "-u", commit)
+    repo.set_ref("HEAD", commit)
+
+
+def _latest_commits(repo: Repo) -> list[str]:
+    """Those that the harness need not send again."""
+    latest = ("--sort=-committerdate", f"--count={_MAX_KNOWN}", "--format=%(objectname)", _RECEIVED)
+    return [*repo.git("for-each-ref", *latest).split(), *filter(None, [repo.resolve("HEAD")])]
+
+
+def _write_refs(repo: Repo, refs: Mapping[str, str]) -> None:
+    lines = "".join(f"update {ref} {sha}\n" for ref, sha in refs.items())
+    with suppress(GitError):  # another node agent is writing the same
+        repo.git("update-ref", "--stdin", stdin=lines.encode(errors="surrogateescape"))
 
 
 def _is_unused(folder: Path) -> bool:
