@@ -296,7 +296,9 @@ class Workspace:
             return {Path(name) for name in in_tmp if not f"{name}/".startswith(elsewhere)}
 
         scripts = "\n".join(script.decode(errors="replace") for script in self.task.scripts.values())
-        from_env = wanted(part for value in env.values() for part in value.split(os.pathsep))
+        from_env = wanted(
+            part for value in env.values() if "tmp" in value for part in value.split(os.pathsep)
+        )
         # A copy of a folder that holds the repository would bring the hidden parts along.
         lent = {
             path for path in wanted(_IN_TMP.findall(scripts)) if not any(path in f.parents for f in apart)

@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -25,6 +25,9 @@ _CACHES = frozenset(
 _MAX_HOME_ENTRIES = 300
 _MAX_LENT_FILES = 2000
 _MAX_LENT_BYTES = 64 * 2**20
+
+Mounts = dict[str, tuple[str, ...]]
+"""By its place in the sandbox, each mount's option and source."""
 
 
 @dataclass(frozen=True)
@@ -63,106 +66,117 @@ def why_unavailable() -> str | None:
 
 
 def confine(view: View) -> list[str]:
-    """The words to put before a command."""
-    private = {
-        folder.resolve(): view.private_tmp for folder in TEMPORARY if folder.is_dir() and not view.loose
-    }
-    shown = list(view.readable)
-    if not view.loose and view.home.is_dir() and (home := view.home.resolve()) not in (Path("/"), *private):
-        # What the home folder holds stays read-only, and new files in it go to the checkout's own.
-        entries = _entries_of(home)
-        if len(entries) <= _MAX_HOME_ENTRIES:
-            private[home] = view.private_home
-            shown += entries
-        else:
-            shown.append(home)
-    mounts: dict[Path, tuple[str, ...]] = {path: ("--bind", str(own)) for path, own in private.items()}
-    for link in filter(os.path.islink, shown):
-        _copy_link(link, private)
-    real = _resolved(filter(os.path.exists, {*shown, *view.hidden}))
-    for path in filter(None, map(real.get, shown)):
-        mounts.setdefault(path, (_READ_ONLY, str(path)))
-    hidden = set(map(real.get, view.hidden)) - set(map(real.get, view.readable))
-    for path in filter(None, hidden - private.keys()):
-        mounts[path] = _EMPTY if path.is_dir() else ("--ro-bind", os.devnull)
-    for path in view.writable:
-        place = path.resolve()
-        mounts[place] = ("--bind-try", str(place))
-    mounts |= {path.resolve(): ("--bind", str(other)) for path, other in view.replaced.items()}
-    mounts |= _covered_links(view.readable, mounts)
+    """The words to put before a command. Every eval waits for them, so paths are plain strings in here."""
+    links = _Links()
+    readable = list(map(str, view.readable))
+    shown = list(readable)
+    private: dict[str, str] = {}  # the shared folders, each with the one that the command gets in its place
+    if not view.loose:
+        private = dict.fromkeys(links.existing(map(str, TEMPORARY)), str(view.private_tmp))
+        home = links.real(str(view.home))
+        if os.path.isdir(home) and home not in ("/", *private):
+            # What the home folder holds stays read-only, and new files in it go to the checkout's own.
+            entries = _entries_of(home)
+            if len(entries) <= _MAX_HOME_ENTRIES:
+                private[home] = str(view.private_home)
+                shown += entries
+            else:
+                shown.append(home)
+    for link in filter(links.is_link, shown):
+        _copy_link(link, private, links)
+    mounts: Mounts = {path: ("--bind", own) for path, own in private.items()}
+    for path in links.existing(shown):
+        mounts.setdefault(path, (_READ_ONLY, path))
+    never_hidden = {*links.existing(readable), *private}
+    for path in links.existing(map(str, view.hidden)):
+        if path not in never_hidden:
+            mounts[path] = _EMPTY if os.path.isdir(path) else ("--ro-bind", os.devnull)
+    for path in map(links.real, map(str, view.writable)):
+        mounts[path] = ("--bind-try", path)
+    mounts |= {links.real(str(path)): ("--bind", str(other)) for path, other in view.replaced.items()}
+    mounts |= _covered_links(readable, mounts, links)
     mounts = _without_repeats(mounts, root_is_read_only=not view.loose)
-    words = [
-        shutil.which("bwrap") or "bwrap",
-        *_NAMESPACES,
-        "--bind" if view.loose else "--ro-bind",
-        "/",
-        "/",
-        *_SYSTEM,
-        *_KERNEL,
-    ]
-    for path in sorted(mounts, key=lambda path: len(path.parts)):  # an inner mount overrides an outer one
-        words += [*mounts[path], str(path)]
+    root = ("--bind" if view.loose else "--ro-bind", "/", "/")
+    words = [shutil.which("bwrap") or "bwrap", *_NAMESPACES, *root, *_SYSTEM, *_KERNEL]
+    for path in sorted(mounts, key=len):  # an inner mount overrides an outer one
+        words += [*mounts[path], path]
     for path in (path for path, mount in mounts.items() if mount == _EMPTY):
-        words += ["--remount-ro", str(path)]
+        words += ["--remount-ro", path]
     return [*words, "--chdir", str(view.cwd), "--"]
 
 
-def _resolved(paths: Iterable[Path]) -> dict[Path, Path]:
-    """Where each path leads. They share most of their folders, so each of those is looked at once."""
+class _Links:
+    """Follows links as they are now. The paths of one view share most folders, so each is looked at once."""
 
-    @cache
-    def real(path: Path) -> Path:
-        if path.name in ("", "..") or path.is_symlink():
-            return path.resolve()
-        folder = path.parent
-        return path if real(folder) == folder else real(folder) / path.name
+    def __init__(self) -> None:
+        self.is_link = cache(os.path.islink)
+        self._real: dict[str, str] = {}
 
-    return {path: real(path) for path in paths}
+    def real(self, path: str) -> str:
+        """Where the path leads."""
+        if path not in self._real:
+            is_plain = os.path.basename(path) not in ("", ".", "..") and not self.is_link(path)
+            self._real[path] = self.place(path) if is_plain else os.path.realpath(path)
+        return self._real[path]
+
+    def place(self, path: str) -> str:
+        """Where the path itself lies, even if it is a link."""
+        folder, name = os.path.split(path)
+        return os.path.join(self.real(folder), name)
+
+    def existing(self, paths: Iterable[str]) -> list[str]:
+        """Where those lead that lead anywhere."""
+        return [self.real(path) for path in dict.fromkeys(paths) if os.path.exists(path)]
 
 
-def _without_repeats(
-    mounts: Mapping[Path, tuple[str, ...]], *, root_is_read_only: bool
-) -> dict[Path, tuple[str, ...]]:
+def _entries_of(home: str) -> list[str]:
+    """What a home folder holds, and its `.cache`, less the caches that each checkout has for itself."""
+    names = os.listdir(home)
+    if os.path.isdir(f"{home}/.cache") and not os.path.islink(f"{home}/.cache"):
+        names.remove(".cache")
+        names += [f".cache/{name}" for name in os.listdir(f"{home}/.cache")]
+    return [f"{home}/{name}" for name in names if name not in _CACHES]
+
+
+def _nearest_above(path: str, folders: Container[str]) -> str | None:
+    """Which of `folders` is the closest that holds `path`."""
+    while path != "/":
+        path = os.path.dirname(path)
+        if path in folders:
+            return path
+    return None
+
+
+def _without_repeats(mounts: Mounts, *, root_is_read_only: bool) -> Mounts:
     """Each mount slows every start, so none shows again what is shown read-only, or hides what is hidden."""
-    kinds = {("/",): _READ_ONLY if root_is_read_only else "", ("/", "dev"): "", ("/", "proc"): ""}
-    kinds |= {path.parts: mount[0] for path, mount in mounts.items()}
+    kinds = {"/": _READ_ONLY if root_is_read_only else "", "/dev": "", "/proc": ""}
+    kinds |= {path: mount[0] for path, mount in mounts.items()}
 
-    def is_repeat(parts: tuple[str, ...]) -> bool:
-        around = (kinds[parts[:n]] for n in reversed(range(1, len(parts))) if parts[:n] in kinds)
-        return kinds[parts] in (_READ_ONLY, *_EMPTY) and kinds[parts] == next(around, None)
+    def is_repeat(path: str) -> bool:
+        around = _nearest_above(path, kinds)
+        return kinds[path] in (_READ_ONLY, *_EMPTY) and around is not None and kinds[path] == kinds[around]
 
-    return {path: mount for path, mount in mounts.items() if not is_repeat(path.parts)}
+    return {path: mount for path, mount in mounts.items() if not is_repeat(path)}
 
 
-def _covered_links(
-    shown: Sequence[Path], mounts: Mapping[Path, tuple[str, ...]]
-) -> dict[Path, tuple[str, ...]]:
+def _covered_links(shown: Sequence[str], mounts: Mounts, links: _Links) -> Mounts:
     """Makes again the links that lie in a hidden folder, such as a repository's `.venv` that leads elsewhere."""
-    links: dict[Path, tuple[str, ...]] = {}
-    for link in filter(Path.is_symlink, shown):
-        place = link.parent.resolve() / link.name
-        nearest_mount = next((mounts[folder] for folder in place.parents if folder in mounts), None)
-        if nearest_mount == _EMPTY:
-            links[place] = ("--symlink", str(link.resolve()))
-    return links
+    made: Mounts = {}
+    for link in filter(links.is_link, shown):
+        around = _nearest_above(links.place(link), mounts)
+        if around and mounts[around] == _EMPTY:
+            made[links.place(link)] = ("--symlink", links.real(link))
+    return made
 
 
-def _entries_of(home: Path) -> list[Path]:
-    cache = home / ".cache"
-    opened = [home, cache] if cache.is_dir() and not cache.is_symlink() else [home]
-    entries = (entry for folder in opened for entry in folder.iterdir() if entry not in opened)
-    return [entry for entry in entries if str(entry.relative_to(home)) not in _CACHES]
-
-
-def _copy_link(link: Path, private: dict[Path, Path]) -> None:
+def _copy_link(link: str, private: Mapping[str, str], links: _Links) -> None:
     """Mounting a link's target in its place would uncover whatever is hidden below the target."""
-    place = link.parent.resolve() / link.name
-    if covers := [folder for folder in private if place.is_relative_to(folder)]:
-        cover = max(covers, key=lambda folder: len(folder.parts))
-        copy = private[cover] / place.relative_to(cover)
+    place = links.place(link)
+    if cover := _nearest_above(place, private):
+        copy = private[cover] + place.removeprefix(cover)
         with suppress(OSError):
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            copy.symlink_to(link.resolve())
+            os.makedirs(os.path.dirname(copy), exist_ok=True)
+            os.symlink(links.real(link), copy)
 
 
 def lend_from_tmp(path: Path, private_tmp: Path) -> bool:
