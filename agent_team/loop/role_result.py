@@ -45,7 +45,7 @@ def _commit(context: Context, boundary: Boundary, unchanged: RoleResult, measure
     """Every commit gets a ref below the run's own, so that git keeps it. This blocks, and is safe to repeat."""
     repo = context.repo
     refs = run_ref(context.history, f"iter_{context.path}")
-    message = f"iter {context.path}\n\n{clip(unchanged.reply.text, _LONGEST_MESSAGE)}".replace("\0", "")
+    message = f"iter {context.path}\n\n{clip(unchanged.reply.text, _LONGEST_MESSAGE)}"
 
     def keep(name: str, tree: str, message: str) -> str:
         commit = repo.commit(tree, message, context.start)

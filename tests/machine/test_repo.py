@@ -50,3 +50,18 @@ def test_a_moved_branch_is_seen_and_a_bad_name_spoils_no_later_answer(repo):
     with pytest.raises(GitError):
         repo.blob(f"{first}:missing")
     assert repo.known_commits([first, "1" * len(first)]) == {first}
+
+
+def test_a_commit_equals_gits_own(repo, monkeypatch):
+    tree = repo.git("mktree")
+    first = repo.commit(tree, "first")
+    other = repo.commit(tree, "other")
+    repo.set_ref("refs/heads/x", other)
+    message = "Title é\n\ntree of the body\n"
+    made = repo.commit(f"{first}^{{tree}}", message, first, "x", first)
+    for who in ("AUTHOR", "COMMITTER"):
+        monkeypatch.setenv(f"GIT_{who}_DATE", repo.git("log", "-1", "--date=raw", "--format=%ad", made))
+    assert made == repo.git("commit-tree", tree, "-p", first, "-p", other, stdin=message.encode())
+    assert repo.blob(repo.commit(tree, "a\0b")).endswith(b"\n\nab")
+    with pytest.raises(GitError):
+        repo.commit(tree, "no such parent", "1" * len(first))

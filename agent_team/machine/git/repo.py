@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -147,7 +148,8 @@ class Repo:
         return {
             "read": GitPipe(partial(start, "cat-file", "--batch")),
             "describe": GitPipe(partial(start, "cat-file", "--batch-check")),
-            "write": GitPipe(partial(start, "mktree", "-z", "--batch", "--missing")),
+            "tree": GitPipe(partial(start, "mktree", "-z", "--batch", "--missing")),
+            "commit": GitPipe(partial(start, "hash-object", "-w", "-t", "commit", "--stdin-paths")),
         }
 
     def close(self) -> None:
@@ -289,7 +291,7 @@ class Repo:
         if not entries:
             return None
         request = format_tree(entries)
-        words, _ = self._pipes["write"].ask(request)
+        words, _ = self._pipes["tree"].ask(request)
         # Run alone, the command says what is wrong.
         return Entry(FOLDER, words[0] if words else self.git("mktree", "-z", "--missing", stdin=request[:-1]))
 
@@ -297,8 +299,19 @@ class Repo:
         return self.git("hash-object", "-w", "-t", kind, "--stdin", stdin=content)
 
     def commit(self, tree: str, message: str, *parents: str) -> str:
-        flags = (word for parent in parents for word in ("-p", parent))
-        return self.git("commit-tree", tree, *flags, stdin=message.encode(errors="replace"))
+        signature = f"{AUTHOR_NAME} <{AUTHOR_EMAIL}> {int(time.time())} {time.strftime('%z')}"
+        lines = [f"tree {self.tree(tree)}"]
+        lines += [f"parent {parent}" for parent in dict.fromkeys(map(self._commit_id, parents))]
+        lines += [f"author {signature}", f"committer {signature}", "", message.replace("\0", "")]
+        content = "\n".join(lines).encode(errors="replace")
+        with tempfile.NamedTemporaryFile(prefix="eat-commit-") as file:
+            file.write(content)
+            file.flush()
+            words, _ = self._pipes["commit"].ask(os.fsencode(file.name) + b"\n")
+        return words[0] if words else self.store(content, "commit")  # which says what is wrong
+
+    def _commit_id(self, name: str) -> str:
+        return self.resolve(f"{name}^{{commit}}") or self.git("rev-parse", "--verify", f"{name}^{{commit}}")
 
     def set_ref(self, ref: str, commit: str) -> None:
         self.git("update-ref", "--no-deref", ref, commit)
