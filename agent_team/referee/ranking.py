@@ -94,8 +94,7 @@ class Ranking:
 
     async def _build_all(self, candidates: Mapping[str, Candidate], stack: AsyncExitStack) -> list[_Entry]:
         """The builds last as long as `stack`. Checkouts are made side by side, but a task's scripts take turns."""
-        scripts = self._evaluator.workspace.task.scripts
-        turn = asyncio.Lock() if "build.sh" in scripts or "env.sh" in scripts else nullcontext()
+        turn = asyncio.Lock() if self._evaluator.workspace.task.has_build_scripts else nullcontext()
 
         async def built(key: str, candidate: Candidate) -> _Entry:
             async with turn:

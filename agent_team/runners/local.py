@@ -114,7 +114,10 @@ class LocalRunner:
         if build.archive:
             with build.archive.open("rb") as archive:
                 await asyncio.to_thread(unpack, archive, checkout.root)
-        made.rewinder = await asyncio.to_thread(Rewinder, checkout)
+        # Without a script to run, the fresh checkout is already the build, and one look at it is enough.
+        has_scripts = workspace.task.has_build_scripts
+        if has_scripts:
+            made.rewinder = await asyncio.to_thread(Rewinder, checkout)
         try:
             env = await workspace.environment(checkout, build.path, "eval")
         except EatError as error:
@@ -135,7 +138,10 @@ class LocalRunner:
             )
             done = await workspace.processes.run(command, limit)
             build.failure = _failure(done, "the build", limit, checkout.root)
-        await asyncio.to_thread(made.rewinder.built)
+        if has_scripts:
+            await asyncio.to_thread(made.rewinder.built)
+        else:
+            made.rewinder = await asyncio.to_thread(Rewinder, checkout)
         if build.corrupt:
             _corrupt(build, made)
 

@@ -1,6 +1,8 @@
 """Noticing what a run changed in a built checkout, and undoing it before the next."""
 
+import os
 import shutil
+import threading
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -10,6 +12,8 @@ from agent_team.machine.git.checkout import Checkout
 _MAX_SAVED_BYTES = 512 * 2**20
 # A later Python process of the same eval, the scorer perhaps, would import from these.
 _IMPORTED = ("scratch/pip/", "scratch/home/.local/lib/")
+# Threads that walk folders side by side hand Python's lock over at every file, and take several times as long.
+_ONE_WALK_AT_A_TIME = threading.Lock()
 
 Stamps = dict[str, tuple[int, int, int] | None]
 """Size and times of each file, by its path in the slot; None for a folder."""
@@ -17,9 +21,11 @@ Stamps = dict[str, tuple[int, int, int] | None]
 
 class Rewinder:
     def __init__(self, checkout: Checkout) -> None:
-        """Make this before the build, and call `built` after it."""
-        self._checkout, self._slot = checkout, checkout.slot
+        """If there is a build, make this before it, and call `built` after it."""
+        self._checkout = checkout
+        self._slot = checkout.slot
         self._saved = checkout.slot / "saved"
+        remove(self._saved)
         self._fresh = self._built = self._stamps()
         self.existed = {path.removeprefix("tree/") for path in self._fresh if path.startswith("tree/")}
 
@@ -82,12 +88,17 @@ class Rewinder:
 
     def _stamps(self) -> Stamps:
         found: Stamps = {}
-        for part in ("tree/", "scratch/", "shims/"):
-            for path, entry in walk(self._slot, part):
-                about = entry.stat(follow_symlinks=False)
-                is_folder = entry.is_dir(follow_symlinks=False)
-                found[path] = None if is_folder else (about.st_size, about.st_mtime_ns, about.st_ctime_ns)
+        with _ONE_WALK_AT_A_TIME:
+            for part in ("tree/", "scratch/", "shims/"):
+                found |= {path: _stamp(entry) for path, entry in walk(self._slot, part)}
         return found
+
+
+def _stamp(entry: os.DirEntry[str]) -> tuple[int, int, int] | None:
+    if entry.is_dir(follow_symlinks=False):
+        return None
+    about = entry.stat(follow_symlinks=False)
+    return about.st_size, about.st_mtime_ns, about.st_ctime_ns
 
 
 def _differences(old: Stamps, new: Stamps) -> Iterable[str]:

@@ -46,6 +46,11 @@ class Task:
     scoring_fingerprint: str = ""
     """Changes only with what can change a score."""
 
+    @property
+    def has_build_scripts(self) -> bool:
+        """Whether anything runs in a checkout before its eval."""
+        return "env.sh" in self.scripts or "build.sh" in self.scripts
+
     def script(self, name: str) -> list[str]:
         """The command for one of the task's scripts; empty if it has none of that name."""
         if name == "eval.sh" and self.eval_command:
