@@ -124,6 +124,9 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
     sys.argv[1:] = run_option_after_command(sys.argv[1:])
+    # Typer would read every command's options, though a named command needs only its own.
+    if named := [command for command in app.registered_commands if [command.name] == sys.argv[1:2]]:
+        app.registered_commands = named
     try:
         app(prog_name="eat")
     except (EatError, OSError) as error:
