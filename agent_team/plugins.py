@@ -6,7 +6,7 @@ from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any, Literal, get_args
 
-from agent_team.errors import UsageError
+from agent_team.errors import EatError, UsageError
 
 Group = Literal["eat.strategies", "eat.agents", "eat.runners"]
 
@@ -42,6 +42,23 @@ def load_plugin(group: Group, name: str) -> Any:
         return entry.load()
     except Exception as error:
         raise UsageError(f"The {noun} {name!r} ({entry.value}) cannot be loaded: {error!r}") from error
+
+
+def call_plugin(group: Group, name: str, argument: object, *, gives: str) -> Any:
+    """What the plug-in makes of `argument`. That has to have the attribute `gives`."""
+    plugin = load_plugin(group, name)
+    called = f"The {_NOUNS[group]} {name!r}, called with a {type(argument).__name__},"
+    try:
+        made = plugin(argument)
+    except (EatError, OSError):
+        raise
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)[1:]
+        where = f", at line {frames[0].lineno} of {frames[0].filename}" if frames else ""
+        raise EatError(f"{called} raised {error!r}{where}.") from error
+    if not hasattr(made, gives):
+        raise EatError(f"{called} returned a value of type {type(made).__name__}, which has no `{gives}`.")
+    return made
 
 
 def whose_bug(error: BaseException) -> str:

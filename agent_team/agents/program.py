@@ -91,7 +91,7 @@ async def end_watchdog(process: psutil.Process, hurry: bool) -> None:
     try:
         async with asyncio.timeout(watchdog.SHORT_GRACE + 2 if hurry else None):
             while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-                await asyncio.sleep(0.005)
+                await asyncio.sleep(0.002)
     except asyncio.CancelledError:
         await end_watchdog(process, hurry=True)
         raise

@@ -47,6 +47,8 @@ def _entry(repo: "Repo", name: str) -> dict[str, Any]:
 
 
 def _row(entry: dict[str, Any]) -> tuple[str, ...]:
+    from agent_team.report.status import Status
+
     name = entry["name"] or _UNNAMED
     if entry["state"] == "unreadable":
         return name, entry["state"], "", "", "", entry["best_branch"]
@@ -56,7 +58,7 @@ def _row(entry: dict[str, Any]) -> tuple[str, ...]:
     return (
         name,
         entry["state"],
-        f"{entry['iteration']} of {entry['max_iterations']}",
+        Status.model_validate(entry).progress,
         f"{show_dollars(entry['spent_usd'])} of {show_dollars(entry['budget_usd'])}",
         score,
         entry["best_branch"],

@@ -6,6 +6,7 @@ from dataclasses import replace
 from agent_team.errors import EatError
 from agent_team.journal.events import Ending, LoopOpened, Reply, RoleFinished, RoleResult
 from agent_team.journal.progress import Progress
+from agent_team.loop.closing import Closing
 from agent_team.loop.ending import SPENT, STOPPED, TIME_UP
 from agent_team.loop.loop import Loop
 from agent_team.loop.protocols import Context, Strategy
@@ -68,6 +69,7 @@ async def _iterate(role: RoleWorker, context: Context, strategy: Strategy) -> tu
         only_gpus=role.gpus,
         branches={**context.branches, **role.branches},
         effort=role.effort or context.effort,
+        closing=Closing(),
     )
     referee = Referee(engine.evaluator, engine.referee.budget, context.path, context.scopes)
     try:

@@ -9,7 +9,7 @@ from agent_team.journal.ledger import BudgetScope
 from agent_team.journal.progress import Iteration, below
 from agent_team.loop import ending
 from agent_team.loop.best_profile import profile_best
-from agent_team.loop.pacing import (
+from agent_team.loop.budget_shares import (
     ROLE_REQUESTS,
     Offer,
     offer_for_iteration,
@@ -18,6 +18,7 @@ from agent_team.loop.pacing import (
 )
 from agent_team.loop.protocols import Context, Engine, Strategy, Worker
 from agent_team.loop.reading import find_reading
+from agent_team.loop.strategy_calls import next_worker, reflect, work_of
 from agent_team.loop.task_hooks import pre_team, run_hook
 from agent_team.referee.heldout import measure_heldout
 from agent_team.referee.referee import Referee
@@ -56,13 +57,17 @@ class Loop:
 
     async def run(self) -> str:
         """Iterate until the end, and say why it came."""
+        async with self.whole.closing.ended_afterwards():
+            return await self._iterate()
+
+    async def _iterate(self) -> str:
         while not (reason := await self._why_end()):
             iteration = self._open_iteration()
             worker = None
             if not iteration.proposed:
                 await profile_best(self._context(iteration))
                 async with self._preparing_checkouts(iteration, "role", "eval"):
-                    worker = await self.strategy.next(self._context(iteration))
+                    worker = await next_worker(self.strategy, self._context(iteration))
                 if not worker:
                     return self._why_no_worker()
             await self._play(self._context(iteration), worker)
@@ -74,7 +79,8 @@ class Loop:
         async with pre_team(context):
             if worker:
                 async with self._preparing_checkouts(iteration, "eval"):
-                    work = await worker.work(context)
+                    work = await work_of(worker, context)
+                await context.closing.wait()
                 context.announce()  # in case its worker had no agent
                 context.journal.append(
                     Proposed(loop=self._path, n=context.n, candidates=work.candidates, failure=work.failure)
@@ -83,11 +89,12 @@ class Loop:
             candidates = iteration.proposed.candidates
             await run_hook(context, "snapshot", candidates[0].commit if candidates else context.start)
             await self.referee.judge(context.n, candidates)
-            await self.strategy.reflect(context)
+            paid = any(context.ledger.spent(path) for path in iteration.results)
+            idle = self._stopping and not paid and not ending.changed_a_file(iteration)
+            if not idle:  # a stop that came before any work says nothing about the worker
+                await reflect(self.strategy, context)
             if not self._path:
                 await measure_heldout(self.referee.evaluator, self.referee.budget)
-        paid = any(context.ledger.spent(path) for path in iteration.results)
-        idle = self._stopping and not paid and not ending.changed_a_file(iteration)
         failure = "" if iteration.promoted else iteration.proposed.failure
         context.journal.append(IterationFinished(loop=self._path, n=context.n, failure=failure, idle=idle))
 

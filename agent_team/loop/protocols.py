@@ -9,12 +9,14 @@ from typing import Any, Protocol, TypeVar
 from pydantic import JsonValue
 
 from agent_team.agents.registry import AgentRegistry
+from agent_team.errors import EatError
 from agent_team.journal.events import Candidate, Guidance, StateSaved, TeamChosen
 from agent_team.journal.history import History
 from agent_team.journal.journal import Journal
 from agent_team.journal.ledger import BudgetScope, Ledger
 from agent_team.journal.notes import Notes
 from agent_team.journal.progress import Iteration, Progress, below
+from agent_team.loop.closing import Closing
 from agent_team.loop.control import Control
 from agent_team.loop.memory import Memory
 from agent_team.machine.disk import when_there_is_room
@@ -24,6 +26,7 @@ from agent_team.referee.evaluator import Evaluator
 from agent_team.referee.referee import Referee
 from agent_team.task.config import Config
 from agent_team.task.task import Task
+from agent_team.units import clip
 from agent_team.workspace.references import Reference
 from agent_team.workspace.workspace import Workspace
 
@@ -83,6 +86,8 @@ class Context:
     reading: Reading = Reading()
     effort: str | None = None
     """The effort of the role in whose place this step runs, for agents that have none of their own."""
+    closing: Closing = field(default_factory=Closing)
+    """Each loop has its own, and waits for it before it judges."""
 
     @property
     def workspace(self) -> Workspace:
@@ -137,6 +142,11 @@ class Context:
     def usd_left(self) -> float:
         return self.ledger.left(self.scopes)
 
+    @property
+    def usd_offered(self) -> float:
+        """The limit of this step. Unlike `usd_left`, it does not change as the step spends or resumes."""
+        return self.scopes[-1].usd
+
     def inner(self, name: str, usd: float | None = None, min_requests: int = 0) -> "Context":
         path = below(self.path, name)
         own = () if usd is None else (BudgetScope(path, usd, min_requests),)
@@ -157,7 +167,13 @@ class Context:
 
     def remember(self, key: str, value: JsonValue) -> None:
         """Journal a value of the strategy's own. It is on disk when this returns."""
-        self.journal.append(StateSaved(path=self.path, key=key, value=value))
+        try:
+            self.journal.append(StateSaved(path=self.path, key=key, value=value))
+        except ValueError:
+            raise EatError(
+                f"`remember({key!r}, ...)` was given {clip(repr(value), 200)}. It takes what JSON can hold: text, "
+                "finite numbers, True, False, None, lists, and dicts whose keys are text."
+            ) from None
 
     def recall(self, key: str, default: Any = None) -> Any:
         """A copy of the value that this loop last remembered under `key`, in this launch or an earlier one."""

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from agent_team.loop.account import verdict_line
 from agent_team.loop.protocols import Context
+from agent_team.loop.recap import verdict_line
 from agent_team.loop.scoreboard import describe_standing
 from agent_team.prompts import render
 from agent_team.referee.intake import RESULT

@@ -37,7 +37,8 @@ class Halt(EatError):
 
 
 @asynccontextmanager
-async def open_session(context: Context, spec: AgentSpec) -> AsyncIterator["Session"]:
+async def open_session(context: Context, spec: AgentSpec, *, wait: bool = True) -> AsyncIterator["Session"]:
+    """The agent's program ends with the block. Without `wait`, it is left to `context.closing`."""
     engine = context.engine
     try:
         profile = engine.registry.profile(spec.agent)
@@ -62,8 +63,15 @@ async def open_session(context: Context, spec: AgentSpec) -> AsyncIterator["Sess
         except BaseException:
             await session.conversation.close(hurry=True)
             raise
-        await session.conversation.close()
-        await context.on_disk(setup.transcript.flush)
+
+        async def close() -> None:
+            await session.conversation.close()
+            await context.on_disk(setup.transcript.flush)
+
+        if wait:
+            await close()
+        else:
+            await context.closing.begin(close)
 
 
 class Session:

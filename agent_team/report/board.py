@@ -77,7 +77,7 @@ def _headline(run: Run, status: Status) -> Text:
     now = time.time() if status.state in GOING else run.latest
     until = f" until {time.strftime('%H:%M', time.localtime(status.until))}" if status.until else ""
     facts = [
-        f"iteration {status.iteration} of {status.max_iterations}",
+        f"iteration {status.progress}",
         show_duration(max(now - run.history.run.at, 0)),
         run.name,
     ]

@@ -44,9 +44,13 @@ class IterationStatus(BaseModel):
     """How many times better the promotion was, if that looks too good."""
     demoted: bool = False
     """Its promotion proved wrong later, and was taken back."""
+    counted: bool = True
+    """False if every agent failed, or a stop came before any work. Another iteration then takes its place."""
 
     @property
     def result(self) -> str:
+        if not self.counted:
+            return "no work"
         if self.promoted:
             return "demoted" if self.demoted else "promoted"
         return "no gain" if self.finished else "under way"
@@ -154,6 +158,14 @@ class Status(BaseModel):
     """Why `eat apply` and `eat ship` would refuse the best."""
 
     @property
+    def progress(self) -> str:
+        """The latest iteration's number, and the last one's."""
+        earlier = sum(it.counted for it in self.iterations if it.n != self.iteration)
+        is_counted = all(it.counted for it in self.iterations if it.n == self.iteration)
+        to_come = self.max_iterations - earlier - (1 if self.iteration and is_counted else 0)
+        return f"{self.iteration} of {self.iteration + max(0, to_come)}"
+
+    @property
     def gain(self) -> Effect | None:
         """From the baseline to the best."""
         if self.baseline_score is None or self.best_score is None:
@@ -243,18 +255,20 @@ def _iteration_status(
     path = str(iteration.n)
     open_usd = 0 if alive else history.ledger.reserved(path)
     advanced = iteration.advanced
+    finished = iteration.finished
     return IterationStatus(
         n=iteration.n,
         roles=list(iteration.roles),
         score=iteration.score(history.sign),
         promoted=bool(iteration.promoted),
         cost_usd=round(history.ledger.spent(path) + open_usd, 6),
-        finished=bool(iteration.finished),
+        finished=bool(finished),
         outdated=iteration.epoch != history.epoch,
         flagged=list(advanced.flagged) if advanced else [],
         restored=sorted({path for result in iteration.results.values() for path in result.restored}),
         suspicious=advanced.suspicious if advanced else None,
         demoted=bool(iteration.promoted and iteration.promoted.line in demoted),
+        counted=not (finished and (finished.failure or finished.idle)),
     )
 
 

@@ -32,7 +32,7 @@ def _progress(status: Status) -> Iterator[Row]:
     if status.until:
         state += f" (until {time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(status.until))})"
     yield "state", state
-    yield "iteration", f"{status.iteration} of {status.max_iterations}"
+    yield "iteration", status.progress
     spent = f"{show_dollars(status.spent_usd)} of {show_dollars(status.budget_usd)}"
     if status.api_equivalent:
         spent += ", API-equivalent"

@@ -5,7 +5,7 @@ from pathlib import Path
 from agent_team.journal import events as e
 from agent_team.journal.history import History
 from agent_team.journal.progress import Iteration
-from agent_team.loop.account import team_output
+from agent_team.loop.recap import team_output
 from agent_team.machine.files import append, write_whole
 from agent_team.units import clip, show_dollars, show_score, some
 

@@ -9,7 +9,7 @@ from agent_team.errors import UsageError
 from agent_team.journal.journal import Journal
 from agent_team.machine.git.repo import Repo
 from agent_team.machine.room import this_room
-from agent_team.plugins import load_plugin
+from agent_team.plugins import call_plugin
 from agent_team.runners.protocol import Runner
 from agent_team.task.config import Config
 from agent_team.task.config.runner import checked_hosts
@@ -45,15 +45,13 @@ class RunnerPlan:
     """Variables that they must not get."""
 
 
-RunnerPlugin = Callable[[RunnerRequest], RunnerPlan]
-"""The entry point's target. It raises `EatError` if the runner cannot be used, and starts nothing."""
-
-
 def plan_runner(request: RunnerRequest) -> RunnerPlan:
-    """Check the task's runner, before any money is spent."""
+    """Check the task's runner, before any money is spent.
+
+    A runner's entry point is a function like this one. It raises `EatError` if it cannot be used, and starts nothing.
+    """
     request.config.require_runner()
-    plugin: RunnerPlugin = load_plugin("eat.runners", request.config.runner)
-    plan = plugin(request)
+    plan: RunnerPlan = call_plugin("eat.runners", request.config.runner, request, gives="open")
     if plan.remote and this_room():
         raise UsageError(
             "A clean room cannot reach other machines, nor vouch for them. Set `runner: local`, and give no --host."

@@ -1,6 +1,6 @@
 """What a strategy is built from. A plug-in under `eat.strategies` is any callable that takes it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -11,7 +11,7 @@ from agent_team.loop.inner import run_inner
 from agent_team.loop.protocols import Context, Strategy
 from agent_team.loop.role import RoleWorker
 from agent_team.machine.git.repo import Repo
-from agent_team.plugins import load_plugin, plugin_names
+from agent_team.plugins import call_plugin, load_plugin, plugin_names
 from agent_team.task.task import Task
 
 
@@ -46,8 +46,8 @@ class StrategySetup:
 
     def build(self, name: str) -> Strategy:
         """The installed strategy of this name."""
-        plugin: Callable[[StrategySetup], Strategy] = load_plugin("eat.strategies", name)
-        return plugin(self)
+        strategy: Strategy = call_plugin("eat.strategies", name, self, gives="next")
+        return strategy
 
     @property
     def strategies(self) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from random import Random
 
 from agent_team.journal.events import Demoted, RaceDrawn, Solver
-from agent_team.loop.pacing import affordable_roles, useful_role_usd
+from agent_team.loop.budget_shares import affordable_roles, useful_role_usd
 from agent_team.loop.protocols import Context, Strategy, Worker
 from agent_team.loop.role import Fill
 from agent_team.strategies.ensemble.founding import admit_start, populate

@@ -6,9 +6,9 @@ from pathlib import Path
 from agent_team.agents.profiles import Profile, describe_models
 from agent_team.journal.history import History
 from agent_team.journal.progress import Progress
-from agent_team.loop.account import describe_iteration, verdict_line
-from agent_team.loop.pacing import affordable_roles, useful_role_usd
+from agent_team.loop.budget_shares import affordable_roles, useful_role_usd
 from agent_team.loop.protocols import Context
+from agent_team.loop.recap import describe_iteration, verdict_line
 from agent_team.loop.scoreboard import describe_standing
 from agent_team.machine.files import read_utf8
 from agent_team.prompts import render

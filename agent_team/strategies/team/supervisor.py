@@ -7,9 +7,9 @@ from agent_team.errors import EatError
 from agent_team.journal.events import Ending, Reply, TeamChosen
 from agent_team.journal.progress import Progress
 from agent_team.loop.agent_spec import AgentSpec
+from agent_team.loop.budget_shares import useful_role_usd
 from agent_team.loop.ending import MAX_FAILURES
 from agent_team.loop.loop import out_of_money
-from agent_team.loop.pacing import useful_role_usd
 from agent_team.loop.protocols import Context, Strategy, Worker
 from agent_team.loop.role_prompts import describe_task
 from agent_team.loop.session import open_session
@@ -88,7 +88,7 @@ class Supervisor(Strategy):
         redact = context.journal.redact
         allowed = replace(self.allowed, lines=frozenset(known_lines(context.loop)))
         spec = self._spec(context, iteration, await _prepare_checkout(context))
-        async with open_session(context, spec) as session:
+        async with open_session(context, spec, wait=False) as session:
             prompt = spec.fresh_start()
             write_whole(context.folder / "prompt.md", redact(f"{spec.rules}\n\n{prompt}\n"))
             for _ in range(1 + MAX_CORRECTIONS):

@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 from agent_team.journal.events import PhaseMerged, RoleResult, TeamChosen, TeamShrunk
 from agent_team.journal.ledger import LAST_TURN_REQUESTS
 from agent_team.journal.progress import Progress
-from agent_team.loop.measured import describe_evals
-from agent_team.loop.pacing import (
+from agent_team.loop.budget_shares import (
     ROLE_REQUESTS,
     Claim,
     Offer,
@@ -18,6 +17,7 @@ from agent_team.loop.pacing import (
     split_usd,
     useful_role_usd,
 )
+from agent_team.loop.measured import describe_evals
 from agent_team.loop.protocols import Context, Strategy, Work, Worker
 from agent_team.loop.role import Fill, RoleWorker, common_failure, side_by_side
 from agent_team.loop.role_prompts import describe_owns

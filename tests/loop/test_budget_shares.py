@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from agent_team.loop.pacing import Claim, Offer, fit_phases, offer_for_iteration, split_usd
+from agent_team.loop.budget_shares import Claim, Offer, fit_phases, offer_for_iteration, split_usd
 from agent_team.strategies.team.config import parse_team_config
 from agent_team.strategies.team.team import granted_usd
 from tests.support.scripts import team
