@@ -58,19 +58,29 @@ def pytest_configure(config):
         config.addinivalue_line("markers", marker)
 
 
+def is_slow(path):
+    return path.as_posix().removeprefix(f"{Path(__file__).parent.as_posix()}/").startswith(NOT_QUICK)
+
+
+def pytest_ignore_collect(collection_path, config):
+    is_test_file = collection_path.name.startswith("test_")
+    return True if config.option.quick and is_test_file and is_slow(collection_path) else None
+
+
 def pytest_collection_modifyitems(config, items):
     def chosen(item):
         if item.get_closest_marker("installs"):
             return config.option.installs
-        if config.option.quick and (
-            "project" in item.fixturenames or item.nodeid.removeprefix("tests/").startswith(NOT_QUICK)
-        ):
+        if config.option.quick and ("project" in item.fixturenames or is_slow(item.path)):
             return False
         with_heavy = config.getoption("all") or "heavy" in config.option.markexpr
         return not config.option.installs and (with_heavy or not item.get_closest_marker("heavy"))
 
     config.hook.pytest_deselected(items=[item for item in items if not chosen(item)])
     items[:] = filter(chosen, items)
+    # Slow files go first, so that the workers finish together.
+    slow = {item.path for item in items if "project" in item.fixturenames or is_slow(item.path)}
+    items.sort(key=lambda item: (item.path.parent.name not in ("install", "e2e"), item.path not in slow))
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
