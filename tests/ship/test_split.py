@@ -45,6 +45,13 @@ def test_an_edited_function_is_needed_by_a_change_that_calls_it():
     assert changes_of("a.py", old, new) == [("check",), ("f", 1)]
 
 
+@pytest.mark.parametrize(("edit", "needs"), [("return 1  # a comment", ()), ("return '# a comment'", (1,))])
+def test_a_method_that_only_got_a_comment_is_needed_by_nobody(edit, needs):
+    old = "class C:\n\n    def m(self):\n        return 1\n" + function("f", "x.m()", "return x + 1")
+    new = old.replace("return 1", edit).replace("+ 1", "+ 2")
+    assert changes_of("a.py", old, new) == [("m",), ("f", *needs)]
+
+
 def test_a_caller_that_was_fitted_to_a_new_signature_stays_with_it():
     old = function("f", "return x") + function("rarely", "return f(x)")
     new = function("f", "return x").replace("(x)", "(x, y)") + function("rarely", "return f(x, 1)")

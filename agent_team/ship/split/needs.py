@@ -8,6 +8,7 @@ from graphlib import TopologicalSorter
 
 from agent_team.ship.split.blocks import identifiers
 from agent_team.ship.split.pieces import Piece
+from agent_team.ship.split.python import same_code
 
 _ASSIGNED_FIELD = re.compile(r"(?:\.|->)(\w+)\s*(?::[^=\n]+)?=(?!=)")
 
@@ -108,6 +109,9 @@ def _needs(pieces: Sequence[Piece]) -> Graph:
 
 
 def _names(piece: Piece) -> set[str]:
+    """The names whose meaning it changes."""
+    if piece.path.endswith(".py") and not piece.whole_file and same_code(piece.old, piece.new):
+        return set()
     names = {*piece.old_names, *piece.new_names}
     if piece.kind == "import":
         names = set(piece.old_names).symmetric_difference(piece.new_names) or names

@@ -6,18 +6,37 @@ from collections.abc import Sequence
 
 from agent_team.ship.split.blocks import Block, Kind, lines_of
 
+_UNPARSABLE = (SyntaxError, ValueError, RecursionError)
+
 
 def python_blocks(text: str) -> list[Block] | None:
     """None if it does not parse."""
     if "\r" in text.replace("\r\n", ""):  # Python would count the lines differently
         return None
     try:
-        with warnings.catch_warnings(action="ignore"):
-            module = ast.parse(text.encode(errors="surrogateescape"))
-    except (SyntaxError, ValueError, RecursionError):
+        module = _parse(text)
+    except _UNPARSABLE:
         return None
     lines = lines_of(text)
     return _blocks(module.body, lines, 0, len(lines))
+
+
+def same_code(old: str, new: str) -> bool:
+    """Whether two versions of a block differ only in their comments and layout."""
+
+    def parsed(block: str) -> str:
+        is_indented = block.lstrip("\r\n")[:1].isspace()
+        return ast.dump(_parse(f"if True:\n{block}" if is_indented else block))
+
+    try:
+        return parsed(old) == parsed(new)
+    except _UNPARSABLE:
+        return False
+
+
+def _parse(text: str) -> ast.Module:
+    with warnings.catch_warnings(action="ignore"):
+        return ast.parse(text.encode(errors="surrogateescape"))
 
 
 def _blocks(statements: Sequence[ast.stmt], lines: list[str], start: int, end: int) -> list[Block]:
