@@ -11,7 +11,7 @@ from agent_team.referee.rules import Plan, rules_for
 from agent_team.referee.seeds import fresh_seed
 from agent_team.referee.stats.effect import Effect, estimate_effect
 from agent_team.referee.stats.guards import Breach, describe_breaches
-from agent_team.referee.stats.noise import LOST_IN_NOISE, Decision, Finding
+from agent_team.referee.stats.noise import LOST_IN_NOISE, PROVEN, Decision, Finding
 from agent_team.runners.protocol import Build, Measurement, RunOptions
 from agent_team.units import show_score
 
@@ -80,6 +80,8 @@ class Comparison:
             low, high = self.effect.low, self.effect.high
             if low is not None and high is not None and not low <= 0 <= high:  # a proof takes more than 95%
                 certainty = certainty.replace(LOST_IN_NOISE, "short of a proof")
+            elif low is not None and PROVEN in certainty:
+                certainty += "; the interval is wider, as it rests on these pairs alone"
             parts.append(f"{self.effect.describe()}, {certainty}")
         if self.breaches:
             parts.append(describe_breaches(self.breaches))

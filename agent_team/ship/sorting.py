@@ -1,7 +1,7 @@
 """Measuring which of the result's changes are worth keeping."""
 
 import asyncio
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 from agent_team.referee.comparison import Plan
@@ -21,6 +21,7 @@ _WORDS: dict[Outcome, str] = {
     "heldout": "the held-out eval objects",
     "untested": "no evals are left for this",
 }
+_WORDS_OF_A_PROOF: dict[Outcome, str] = {**_WORDS, "loses": "not proven within the margin"}
 
 
 @dataclass(frozen=True)
@@ -107,22 +108,25 @@ async def sort_changes(
     async def without(numbers: frozenset[int]) -> str:
         return await asyncio.to_thread(result.tree, needs.keys() - numbers)
 
-    def report(what: str, outcome: Outcome, measured: Measured | None) -> Outcome:
+    def report(
+        what: str, outcome: Outcome, measured: Measured | None, words: Mapping[Outcome, str]
+    ) -> Outcome:
         figure = (
             f", {measured.gain.effect.show()} in {measured.gain.pairs} pair(s)"
             if measured and measured.gain
             else ""
         )
-        say(f"[{judge.measurer.notebook.evals} evals] {what}: {_WORDS[outcome]}{figure}")
+        say(f"[{judge.measurer.notebook.evals} evals] {what}: {words[outcome]}{figure}")
         return outcome
 
     async def screen(numbers: frozenset[int]) -> Outcome:
         what = f"without {_listed(numbers - search.dropped)}"
-        return report(what, *await judge.screen(await without(numbers), whole, len(search.kept)))
+        return report(what, *await judge.screen(await without(numbers), whole, len(search.kept)), _WORDS)
 
     async def prove(numbers: frozenset[int]) -> Outcome:
         outcome, proofs[numbers] = await judge.prove(await without(numbers), best)
-        return report(f"the {len(needs) - len(numbers)} left, against the best", outcome, proofs[numbers])
+        what = f"the {len(needs) - len(numbers)} left, against the best"
+        return report(what, outcome, proofs[numbers], _WORDS_OF_A_PROOF)
 
     search = Search(needs, screen, prove, result.commit_of, dict.fromkeys(keep, "asked"))
     await search.run()

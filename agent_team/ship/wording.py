@@ -51,16 +51,16 @@ def commit_title(changes: Sequence[ChangeReport]) -> str:
 
 def commit_message(title: str, reasons: Sequence[str], gain: Gain) -> str:
     """The agents' reasons, less a first line that only repeats the title."""
-    bodies = [
-        reason.removeprefix(title).lstrip(".\n ") if _starts_as(reason, title) else reason
-        for reason in reasons
-    ]
+    bodies = [_without_title(reason, title) for reason in reasons]
     measured = f"Measured against its parent: {gain.text}, in {gain.pairs} pairs of runs."
     return "\n\n".join([title, *filter(None, dict.fromkeys(bodies)), textwrap.fill(measured, _TITLE_WIDTH)])
 
 
-def _starts_as(reason: str, title: str) -> bool:
-    return reason.partition("\n")[0].rstrip(".") == title
+def _without_title(reason: str, title: str) -> str:
+    """The title may have a place before it, as in `lookup: Use a set`."""
+    first_line, _, rest = reason.partition("\n")
+    repeats = first_line.rstrip(".") in (title, title.partition(": ")[2])
+    return rest.lstrip(".\n ") if repeats else reason
 
 
 def one_line(text: str) -> str:

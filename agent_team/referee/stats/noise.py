@@ -58,7 +58,7 @@ _MAX_CLOSE_CALL = 16
 _CLIP = 1.5  # spreads from the median that one pair may pull the gain
 _SPIKE = 3.2  # spreads below a program's top run at which a run counts as disturbed
 LOST_IN_NOISE = "not told apart from noise"
-_PROVEN = "beyond the noise"
+PROVEN = "beyond the noise"
 _ROUNDING = 1e-12  # relative differences this small come from the order of a floating-point sum
 
 # The median distance between two normal draws, in sds of a draw and in sds of their difference.
@@ -129,7 +129,7 @@ def decide(
         return Decision(finding, gain, _certainty(words, count, noise, limit), reach=reach)
 
     if side > 0 and gain > 0 and gain >= wanted:
-        return decision("better", _PROVEN)
+        return decision("better", PROVEN)
     if side < 0:
         return decision("worse", "worse")
     if not last:
@@ -312,7 +312,7 @@ def _certainty(finding: str, count: int, noise: Noise, max_pairs: int) -> str:
         doubts.append(f"the noise was estimated from only {noise.runs} runs")
     if max_pairs <= 2:
         doubts.append("that is too few to notice if the noise has changed")
-    elif max_pairs <= 5 and finding != _PROVEN:
+    elif max_pairs <= 5 and finding != PROVEN:
         doubts.append(f"with at most {max_pairs} pairs only large gains can be proven")
     phrase = f"{finding} in {count} {'pair' if count == 1 else 'pairs'}"
     return f"{phrase}, but {' and '.join(reversed(doubts))}" if doubts else phrase
