@@ -13,13 +13,8 @@ from agent_team.machine.files import read_text
 URL = "https://github.com/oripress/AlgoTune"
 PACKAGE = "AlgoTuneTasks"
 _SIZES = "reports/generation.json"
-_TOOLS = (
-    "numpy",
-    "scipy",
-    "numba",
-    "cython",
-    "setuptools",
-)  # AlgoTune offers these, and more, to every solver
+# AlgoTune offers these, and more, to every solver.
+_TOOLS = ("numpy", "scipy", "numba", "cython", "setuptools")
 _CVXPY_SOLVERS = ("ecos", "highspy", "osqp", "scs")  # CVXPY loads these by name, so no import shows them
 _PROBLEMS = 10
 _CONFIG = f"""\

@@ -5,7 +5,7 @@ import base64
 import json
 import os
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -133,7 +133,9 @@ async def _exchange(
     async def ask() -> None:
         with suppress(*_BROKEN):
             far[1].write(opening + _closing(headers))
-            await _copy_body(headers, near[0], far[1])
+            async for data in _body(headers, near[0]):
+                far[1].write(data)
+                await far[1].drain()
             await near[0].read(1)  # the client hangs up, or sends a request that it must send anew
 
     async def answer() -> None:
@@ -157,32 +159,35 @@ async def _skip_body(headers: list[bytes], reader: Reader) -> None:
     """A client that is still sending when the connection closes sees a reset, and not the reason."""
     with suppress(*_BROKEN):
         async with asyncio.timeout(_REFUSED_BODY_SECONDS):
-            left = int(_fields(headers).get(b"content-length", 0))
-            while left > 0:
-                left -= len(await reader.readexactly(min(left, 2**16)))
+            async for _ in _body(headers, reader):
+                continue
 
 
 def _fields(headers: list[bytes]) -> dict[bytes, bytes]:
     return {name.strip().lower(): value for name, _, value in (line.partition(b":") for line in headers)}
 
 
-async def _copy_body(headers: list[bytes], reader: Reader, writer: Writer) -> None:
-    async def copy(count: int) -> None:
-        while count > 0:
-            writer.write(data := await reader.readexactly(min(count, 2**16)))
-            await writer.drain()
-            count -= len(data)
-
+async def _body(headers: list[bytes], reader: Reader) -> AsyncIterator[bytes]:
+    """One request's body in pieces, as it is to be sent on."""
     fields = _fields(headers)
     if b"chunked" not in fields.get(b"transfer-encoding", b"").lower():
-        await copy(int(fields.get(b"content-length", 0)))
+        async for data in _pieces(reader, int(fields.get(b"content-length", 0))):
+            yield data
         return
     while size := int((await reader.readline()).partition(b";")[0], 16):
-        writer.write(b"%x\r\n" % size)
-        await copy(size + 2)
+        yield b"%x\r\n" % size
+        async for data in _pieces(reader, size + 2):
+            yield data
     while (await reader.readline()).strip():
         continue
-    writer.write(b"0\r\n\r\n")
+    yield b"0\r\n\r\n"
+
+
+async def _pieces(reader: Reader, count: int) -> AsyncIterator[bytes]:
+    while count > 0:
+        data = await reader.readexactly(min(count, 2**16))
+        count -= len(data)
+        yield data
 
 
 def _closing(headers: list[bytes]) -> bytes:

@@ -130,10 +130,12 @@ def test_a_wildcard_is_refused():
         allowed_hosts({"EAT_ALLOWED_HOSTS": "*.invalid"})
 
 
-def test_a_client_that_is_still_sending_hears_why_it_was_refused(tmp_path):
+@pytest.mark.parametrize("chunked", [False, True])
+def test_a_client_that_is_still_sending_hears_why_it_was_refused(tmp_path, chunked):
     def post(proxy):
         with closing(http.client.HTTPConnection("127.0.0.1", proxy)) as connection:
-            connection.request("POST", f"http://127.0.0.1:{proxy}/", body=bytes(32 * 2**20))
+            body = bytes(32 * 2**20)
+            connection.request("POST", f"http://127.0.0.1:{proxy}/", body=iter([body]) if chunked else body)
             return connection.getresponse().status
 
     async def scenario():
