@@ -38,13 +38,14 @@ def test_overlays_and_differences_equal_gits_own(repo, tmp_path):
 
 def test_a_moved_branch_is_seen_and_a_bad_name_spoils_no_later_answer(repo):
     first = repo.commit(repo.git("mktree"), "first")
-    second = repo.commit(repo.tree(first), "second", first)
+    second = repo.commit(repo.overlay(first, {"a": Entry("100644", repo.store(b"a"))}), "second", first)
     for commit in (first, second):
         repo.set_ref("refs/heads/x", commit)
         repo.git("pack-refs", "--all")
         for name in ("no such 1", "x\nx", "x@{upstream}", ""):
             assert repo.resolve(name) is None
         assert repo.resolve("x") == commit
+        assert repo.tree("x") == repo.tree(commit) == repo.git("rev-parse", "x^{tree}")
     repo.git("update-ref", "-d", "refs/heads/x")
     assert repo.resolve("x") is None
     with pytest.raises(GitError):

@@ -1,6 +1,7 @@
 """The user's repository, through plumbing that leaves its checkout, index and hooks alone."""
 
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -20,6 +21,7 @@ from agent_team.machine.git.objects import Entry as Entry
 AUTHOR_NAME = "EAT"
 AUTHOR_EMAIL = "eat@localhost"
 _MAX_REMEMBERED = 8192
+_HEX = re.compile("[0-9a-f]+")
 _NO_NAMES = frozenset({"", ".", "..", ".git"})
 _SETTINGS = (
     "core.hooksPath=/dev/null",
@@ -191,7 +193,17 @@ class Repo:
         raise UsageError("This repository has no commit yet. Commit the program and eat/ first.")
 
     def tree(self, commit: str) -> str:
-        return self.resolve(f"{commit}^{{tree}}") or self.git("rev-parse", "--verify", f"{commit}^{{tree}}")
+        """Git is asked only once about an id, so an event loop may ask about the commits of its run."""
+        if known := self._trees.get(commit):
+            return known
+        tree = self.resolve(f"{commit}^{{tree}}") or self.git("rev-parse", "--verify", f"{commit}^{{tree}}")
+        if len(commit) == len(tree) and _HEX.fullmatch(commit):
+            self._trees[commit] = tree
+        return tree
+
+    @cached_property
+    def _trees(self) -> dict[str, str]:
+        return {}
 
     @cached_property
     def _folders(self) -> dict[str, dict[str, Entry]]:
