@@ -154,4 +154,4 @@ def test_an_iteration_that_is_stopped_before_any_work_is_neither_reflected_on_no
     assert history.all_of(StateSaved)[-1].value == [1, 3]
     status = status_of(history, alive=False)
     assert status.progress == "3 of 3"
-    assert [iteration.result for iteration in status.iterations] == ["no gain", "no work", "no gain"]
+    assert [iteration.result for iteration in status.iterations] == ["no gain", "stopped", "no gain"]

@@ -112,6 +112,4 @@ def outcomes(history: History, status: Status) -> dict[int, str]:
     for n, iteration in history.iterations.items():
         if not iteration.promoted and not iteration.finished:
             found[n] = "unfinished"
-        elif not iteration.promoted and iteration.finished and iteration.finished.failure:
-            found[n] = "failed"
     return found

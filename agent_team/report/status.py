@@ -44,13 +44,15 @@ class IterationStatus(BaseModel):
     """How many times better the promotion was, if that looks too good."""
     demoted: bool = False
     """Its promotion proved wrong later, and was taken back."""
+    failed: bool = False
+    """Every agent in it failed."""
     counted: bool = True
-    """False if every agent failed, or a stop came before any work. Another iteration then takes its place."""
+    """Whether it counts toward `--iterations`: not if it failed, or was stopped before any work."""
 
     @property
     def result(self) -> str:
         if not self.counted:
-            return "no work"
+            return "failed" if self.failed else "stopped"
         if self.promoted:
             return "demoted" if self.demoted else "promoted"
         return "no gain" if self.finished else "under way"
@@ -268,6 +270,7 @@ def _iteration_status(
         restored=sorted({path for result in iteration.results.values() for path in result.restored}),
         suspicious=advanced.suspicious if advanced else None,
         demoted=bool(iteration.promoted and iteration.promoted.line in demoted),
+        failed=bool(finished and finished.failure),
         counted=not (finished and (finished.failure or finished.idle)),
     )
 
