@@ -88,7 +88,8 @@ class Supervisor(Strategy):
         redact = context.journal.redact
         allowed = replace(self.allowed, lines=frozenset(known_lines(context.loop)))
         spec = self._spec(context, iteration, await _prepare_checkout(context))
-        async with open_session(context, spec, wait=False) as session:
+        # Without a sandbox, what the supervisor left running may take long to end, and would disturb the roles.
+        async with open_session(context, spec, wait=not context.workspace.isolated) as session:
             prompt = spec.fresh_start()
             write_whole(context.folder / "prompt.md", redact(f"{spec.rules}\n\n{prompt}\n"))
             for _ in range(1 + MAX_CORRECTIONS):
