@@ -1,5 +1,6 @@
 """Workers propose commits, and a strategy chooses the next worker."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
@@ -168,12 +169,14 @@ class Context:
     def remember(self, key: str, value: JsonValue) -> None:
         """Journal a value of the strategy's own. It is on disk when this returns."""
         try:
-            self.journal.append(StateSaved(path=self.path, key=key, value=value))
+            event = StateSaved(path=self.path, key=key, value=value)
+            json.dumps(value, allow_nan=False)
         except ValueError:
             raise EatError(
                 f"`remember({key!r}, ...)` was given {clip(repr(value), 200)}. It takes what JSON can hold: text, "
                 "finite numbers, True, False, None, lists, and dicts whose keys are text."
             ) from None
+        self.journal.append(event)
 
     def recall(self, key: str, default: Any = None) -> Any:
         """A copy of the value that this loop last remembered under `key`, in this launch or an earlier one."""
