@@ -13,7 +13,7 @@ _ITERATIONS = 10
 
 
 def measure(folder: Path) -> Iterator[Figure]:
-    for eval_seconds, rounds, words in ((0, 3, "an instant eval"), (1, 1, "an eval of 1 s")):
+    for eval_seconds, rounds, words in ((0, 9, "an instant eval"), (1, 1, "an eval of 1 s")):
         pairs = [_pair(folder / f"{eval_seconds}-{n}", eval_seconds) for n in range(rounds)]
         ours, bare = (statistics.median(side) for side in zip(*(pair[:2] for pair in pairs), strict=True))
         yield ratio(f"10 iterations of 3 roles with {words}, against a bare script", ours, bare, 1.25)
