@@ -1,10 +1,12 @@
 """`eat run` and `eat resume`."""
 
 import gc
+import importlib
 import os
 import select
 import subprocess
 import sys
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -186,6 +188,8 @@ def _launch(repo: "Repo", request: LaunchRequest, detach: bool, ready_fd: int | 
     gc.disable()  # those and the journal make millions of objects, nearly all of which stay
     if not request.new:
         go_to_room(repo, read_history(record))
+    # Importing aiohttp loads the system's certificates, which another core can do meanwhile.
+    threading.Thread(target=importlib.import_module, args=["aiohttp"]).start()
     from agent_team.api import play
     from agent_team.cli.signals import stop_on_signals
     from agent_team.report.progress import progress_line

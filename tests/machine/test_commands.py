@@ -9,8 +9,9 @@ import psutil
 import pytest
 
 from agent_team.machine.clock import Clock
-from agent_team.machine.process import watchdog_pool
+from agent_team.machine.process import commands, watchdog_pool
 from agent_team.machine.process.commands import Command, Processes
+from agent_team.machine.process.isolation import View, confine
 
 ENV = {"PATH": os.defpath}
 
@@ -121,3 +122,27 @@ def test_a_command_starts_with_no_signal_blocked(processes, tmp_path):
     script = "import signal; print(len(signal.pthread_sigmask(signal.SIG_BLOCK, [])))"
     done = asyncio.run(processes.run(Command([sys.executable, "-Sc", script], tmp_path, ENV), 30))
     assert done.stdout == b"0\n"
+
+
+def test_a_sandbox_has_its_own_session_and_signals_and_dies_with_its_watchdog(
+    processes, tmp_path, bubblewrap, monkeypatch
+):
+    monkeypatch.setattr(commands, "_kill_marked", lambda mark: None)  # so that nothing else ends it
+    view = View(tmp_path, tmp_path, tmp_path, tmp_path, [tmp_path], [], [], {}, loose=True)
+    script = "yes | true; echo ${PIPESTATUS[0]} > status.tmp; mv status.tmp status; exec sleep 100"
+    watchdog = watchdog_of(processes, tmp_path)
+
+    async def scenario():
+        command = Command([*confine(view), "bash", "-c", script], tmp_path, ENV)
+        running = asyncio.create_task(processes.run(command, 30))
+        while not (tmp_path / "status").exists():
+            await asyncio.sleep(0.01)
+        sandbox = watchdog.children(recursive=True)
+        assert os.getsid(sandbox[0].pid) == sandbox[0].pid
+        watchdog.kill()
+        await running
+        return sandbox
+
+    _, alive = psutil.wait_procs(asyncio.run(scenario()), timeout=30)
+    assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
+    assert int((tmp_path / "status").read_text()) == 128 + signal.SIGPIPE

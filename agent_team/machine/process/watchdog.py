@@ -30,6 +30,7 @@ MARK = "EAT_KEPT_BY"
 SHORT_GRACE = 2.0
 CLEANUP_LIMIT = 120.0
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1)
+_RESET_SIGNALS = (*_ENDING_SIGNALS, signal.SIGPIPE, signal.SIGXFSZ)  # Python ignores the last two
 _LINUX = sys.platform == "linux"
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
@@ -127,6 +128,13 @@ class Watchdog:
 
     def start(self, command: "list[Any]", env: "dict[Any, Any]", terminal: bool = False) -> int:
         """Words and variables may be text or bytes."""
+        env = env | {MARK: self.mark}
+        if not terminal and os.path.basename(os.fsdecode(command[0])) == "bwrap":
+            # A sandbox dies with its parent by itself, so it needs no copy of this Python to arrange that.
+            try:
+                return os.posix_spawn(command[0], command, env, setsid=True, setsigdef=_RESET_SIGNALS)
+            except (OSError, ValueError, NotImplementedError):
+                pass  # the way below says what is wrong
         # Until the child has dropped this process's handlers, they would swallow a signal that is meant for it.
         blocked_before = signal.pthread_sigmask(signal.SIG_BLOCK, _ENDING_SIGNALS)
         if pid := os.fork():
@@ -135,11 +143,10 @@ class Watchdog:
         try:
             die_with_parent()
             take_terminal() if terminal else os.setsid()  # so that the command's `kill 0` can't reach its watchdog
-            ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
-            for signum in (*_ENDING_SIGNALS, *ignored_by_python):
+            for signum in _RESET_SIGNALS:
                 signal.signal(signum, signal.SIG_DFL)
             signal.pthread_sigmask(signal.SIG_SETMASK, blocked_before)
-            os.execvpe(command[0], command, env | {MARK: self.mark})
+            os.execvpe(command[0], command, env)
         except (OSError, ValueError) as error:
             os.write(2, f"cannot run {os.fsdecode(command[0])}: {error}\n".encode(errors="replace"))
         finally:
