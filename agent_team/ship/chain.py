@@ -1,6 +1,5 @@
 """The branch's commits on top of the user's HEAD: each correct by itself, and measured against its parent."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -73,9 +72,7 @@ def write_commit(repo: Repo, tree: str, parent: str, message: str) -> str:
     """In the user's own name, since it is theirs to send in."""
     name = _setting(repo, "user.name", AUTHOR_NAME)
     email = _setting(repo, "user.email", AUTHOR_EMAIL)
-    who = f"{name} <{email}> {int(time.time())} {time.strftime('%z')}"
-    content = f"tree {tree}\nparent {parent}\nauthor {who}\ncommitter {who}\n\n{message.strip()}\n"
-    return repo.store(content.encode(errors="replace"), "commit")
+    return repo.commit(tree, f"{message.strip()}\n", parent, author=f"{name} <{email}>")
 
 
 def _setting(repo: Repo, key: str, default: str) -> str:

@@ -20,6 +20,7 @@ from agent_team.machine.git.objects import Entry as Entry
 
 AUTHOR_NAME = "EAT"
 AUTHOR_EMAIL = "eat@localhost"
+_AUTHOR = f"{AUTHOR_NAME} <{AUTHOR_EMAIL}>"
 _MAX_REMEMBERED = 8192
 _HEX = re.compile("[0-9a-f]+")
 _NO_NAMES = frozenset({"", ".", "..", ".git"})
@@ -170,6 +171,10 @@ class Repo:
         described = self._describe(name)
         return described[0] if described else None
 
+    def _required(self, name: str) -> str:
+        """As `resolve`, but for an unknown name git says what is wrong."""
+        return self.resolve(name) or self.git("rev-parse", "--verify", name)
+
     def size(self, sha: str) -> int:
         described = self._describe(sha)
         return described[1] if described else 0
@@ -196,7 +201,7 @@ class Repo:
         """Git is asked only once about an id, so an event loop may ask about the commits of its run."""
         if known := self._trees.get(commit):
             return known
-        tree = self.resolve(f"{commit}^{{tree}}") or self.git("rev-parse", "--verify", f"{commit}^{{tree}}")
+        tree = self._required(f"{commit}^{{tree}}")
         if len(commit) == len(tree) and _HEX.fullmatch(commit):
             self._trees[commit] = tree
         return tree
@@ -310,10 +315,11 @@ class Repo:
     def store(self, content: bytes, kind: str = "blob") -> str:
         return self.git("hash-object", "-w", "-t", kind, "--stdin", stdin=content)
 
-    def commit(self, tree: str, message: str, *parents: str) -> str:
-        signature = f"{AUTHOR_NAME} <{AUTHOR_EMAIL}> {int(time.time())} {time.strftime('%z')}"
-        lines = [f"tree {self.tree(tree)}"]
-        lines += [f"parent {parent}" for parent in dict.fromkeys(map(self._commit_id, parents))]
+    def commit(self, tree: str, message: str, *parents: str, author: str = _AUTHOR) -> str:
+        """`author` is written as `Name <email>`, and is the committer too."""
+        signature = f"{author} {int(time.time())} {time.strftime('%z')}"
+        parent_ids = dict.fromkeys(self._required(f"{parent}^{{commit}}") for parent in parents)
+        lines = [f"tree {self.tree(tree)}", *(f"parent {parent}" for parent in parent_ids)]
         lines += [f"author {signature}", f"committer {signature}", "", message.replace("\0", "")]
         content = "\n".join(lines).encode(errors="replace")
         with tempfile.NamedTemporaryFile(prefix="eat-commit-") as file:
@@ -321,9 +327,6 @@ class Repo:
             file.flush()
             words, _ = self._pipes["commit"].ask(os.fsencode(file.name) + b"\n")
         return words[0] if words else self.store(content, "commit")  # which says what is wrong
-
-    def _commit_id(self, name: str) -> str:
-        return self.resolve(f"{name}^{{commit}}") or self.git("rev-parse", "--verify", f"{name}^{{commit}}")
 
     def set_ref(self, ref: str, commit: str) -> None:
         self.git("update-ref", "--no-deref", ref, commit)
