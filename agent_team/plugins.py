@@ -44,8 +44,8 @@ def load_plugin(group: Group, name: str) -> Any:
         raise UsageError(f"The {noun} {name!r} ({entry.value}) cannot be loaded: {error!r}") from error
 
 
-def call_plugin(group: Group, name: str, argument: object, *, gives: str) -> Any:
-    """What the plug-in makes of `argument`. That has to have the attribute `gives`."""
+def call_plugin(group: Group, name: str, argument: object, *, required_attribute: str) -> Any:
+    """Call the plug-in with `argument`, and check that what it returns has the required attribute."""
     plugin = load_plugin(group, name)
     called = f"The {_NOUNS[group]} {name!r}, called with a {type(argument).__name__},"
     try:
@@ -56,8 +56,9 @@ def call_plugin(group: Group, name: str, argument: object, *, gives: str) -> Any
         frames = traceback.extract_tb(error.__traceback__)[1:]
         where = f", at line {frames[0].lineno} of {frames[0].filename}" if frames else ""
         raise EatError(f"{called} raised {error!r}{where}.") from error
-    if not hasattr(made, gives):
-        raise EatError(f"{called} returned a value of type {type(made).__name__}, which has no `{gives}`.")
+    if not hasattr(made, required_attribute):
+        kind = type(made).__name__
+        raise EatError(f"{called} returned a value of type {kind}, which has no `{required_attribute}`.")
     return made
 
 

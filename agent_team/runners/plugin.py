@@ -51,7 +51,7 @@ def plan_runner(request: RunnerRequest) -> RunnerPlan:
     A runner's entry point is a function like this one. It raises `EatError` if it cannot be used, and starts nothing.
     """
     request.config.require_runner()
-    plan: RunnerPlan = call_plugin("eat.runners", request.config.runner, request, gives="open")
+    plan: RunnerPlan = call_plugin("eat.runners", request.config.runner, request, required_attribute="open")
     if plan.remote and this_room():
         raise UsageError(
             "A clean room cannot reach other machines, nor vouch for them. Set `runner: local`, and give no --host."

@@ -46,7 +46,7 @@ class StrategySetup:
 
     def build(self, name: str) -> Strategy:
         """The installed strategy of this name."""
-        strategy: Strategy = call_plugin("eat.strategies", name, self, gives="next")
+        strategy: Strategy = call_plugin("eat.strategies", name, self, required_attribute="next")
         return strategy
 
     @property

@@ -125,7 +125,7 @@ class _Links:
         return os.path.join(self.real(folder), name)
 
     def existing(self, paths: Iterable[str]) -> list[str]:
-        """Where those lead that lead anywhere."""
+        """The real path of each one that exists."""
         return [self.real(path) for path in dict.fromkeys(paths) if os.path.exists(path)]
 
 
