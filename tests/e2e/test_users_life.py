@@ -1,6 +1,7 @@
 """What a user does to the repository and the machine, while a run goes on or between its launches."""
 
 import shutil
+import signal
 
 from tests.support.project import wait_for
 from tests.support.shell_agent import FLAGS, STEP, holding, is_holding, release, with_shell_agent
@@ -43,7 +44,9 @@ def test_a_run_pauses_while_a_linked_path_is_gone_and_a_copy_of_the_repository_l
     for command in (["resume"], ["clean", "--yes"]):
         assert "still going in another folder" in project.eat(*command, cwd=copy, code=2)
 
+    run.send_signal(signal.SIGSTOP)  # or it may write LEARNINGS.md again just before git removes that folder
     project.git("clean", "-xfdq")
+    run.send_signal(signal.SIGCONT)
     wait_for(lambda: ".work" in project.status()["reason"])
     project.write({".work/data": "7\n"})
     wait_for(lambda: ".work" not in project.status()["reason"])
